@@ -1,0 +1,1 @@
+"""What-if studies: metrics, comparisons and the report."""

@@ -1,0 +1,1 @@
+"""The commands `xce`, `xceadmin` and `xcesched`: thin layers over the other packages."""

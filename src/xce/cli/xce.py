@@ -1,0 +1,40 @@
+"""`xce`: the users' command."""
+
+import click
+
+from xce.cli.base import LazyGroup, run, version_option
+
+MODULES = {
+    "demo": "demo",
+    "up": "local",
+    "down": "local",
+    "submit": "submit",
+    "jobs": "listings",
+    "why": "listings",
+    "wait": "control",
+    "logs": "control",
+    "cancel": "control",
+    "hold": "control",
+    "release": "control",
+    "modify": "control",
+    "hosts": "listings",
+    "queues": "listings",
+    "simulate": "simulate",
+    "controller": "controller",
+    "worker": "worker",
+}
+
+
+@click.group("xce", cls=LazyGroup, modules=MODULES)
+@version_option
+def xce() -> None:
+    """Run jobs on a cluster, or simulate one.
+
+    \b
+    Example:
+      xce up && xce submit --wait -- echo hello
+    """
+
+
+def main() -> None:
+    run(xce)

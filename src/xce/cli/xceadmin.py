@@ -1,0 +1,22 @@
+"""`xceadmin`: the operators' command."""
+
+import click
+
+from xce.cli.base import LazyGroup, run, version_option
+
+MODULES = {"scheduler": "scheduler", "config": "admin", "host": "admin", "cert": "cert", "store": "store"}
+
+
+@click.group("xceadmin", cls=LazyGroup, modules=MODULES)
+@version_option
+def xceadmin() -> None:
+    """Administer a cluster.
+
+    \b
+    Example:
+      xceadmin scheduler record start tonight.replay
+    """
+
+
+def main() -> None:
+    run(xceadmin)

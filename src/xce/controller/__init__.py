@@ -1,0 +1,1 @@
+"""The controller: job and host records, the store, leadership and request handling."""

@@ -1,0 +1,1 @@
+"""The deterministic core: events in, decisions out. Start at `engine.py`."""

@@ -1,0 +1,17 @@
+"""The errors that users see. A message names the cause and says what to do next."""
+
+
+class XceError(Exception):
+    """A failure that a command reports as a message and an exit status, with no traceback."""
+
+    exit_status = 1
+
+
+class InputError(XceError):
+    """Bad usage, or a file or value that cannot be read."""
+
+    exit_status = 2
+
+
+class PickerError(XceError):
+    """A picker raised or broke its contract. What it raised is the `__cause__`."""

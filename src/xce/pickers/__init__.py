@@ -1,0 +1,1 @@
+"""The built-in pickers, and what a picker of your own builds on."""

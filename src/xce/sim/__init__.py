@@ -1,0 +1,1 @@
+"""Drivers that need no cluster: replay, verification, simulation and the debugger."""

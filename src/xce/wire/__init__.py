@@ -1,0 +1,1 @@
+"""The Cap'n Proto schemas, and their translation to and from values."""

@@ -1,0 +1,1 @@
+"""The worker: runs and supervises the processes of jobs."""

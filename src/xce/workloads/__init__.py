@@ -1,0 +1,1 @@
+"""Readers of job histories and cluster descriptions, all producing one `Workload`."""
