@@ -4,7 +4,6 @@ The build lists each compiled source with its checksum in `compiled.txt`. The bi
 another directly, so they are used all together or not at all: one edited source, or
 `XCE_INTERPRETED=1`, and every module is loaded from its source.
 """
-# ruff: noqa: PTH - this runs in every command, and pathlib is slow to import
 
 import os
 import sys
