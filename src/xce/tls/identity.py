@@ -1,0 +1,31 @@
+"""Who a certificate says its holder is: the common name is the name, and the unit is the role."""
+
+from enum import StrEnum
+from typing import Any
+
+from msgspec import Struct
+
+
+class Role(StrEnum):
+    CONTROLLER = "controller"
+    SCHEDULER = "scheduler"
+    WORKER = "worker"  # named for its host
+    ADMIN = "admin"  # named for a login, as a user is
+    USER = "user"
+
+
+class Identity(Struct, frozen=True):
+    name: str
+    role: Role
+    serial: str  # of the certificate; revocation goes by it
+
+
+def format_serial(number: int) -> str:
+    return f"{number:x}"
+
+
+def peer_identity(certificate: dict[str, Any]) -> Identity:
+    """Return the identity in what `SSLSocket.getpeercert()` gives after a verified handshake."""
+    subject = dict(pair for part in certificate["subject"] for pair in part)
+    serial = format_serial(int(certificate["serialNumber"], 16))
+    return Identity(subject["commonName"], Role(subject["organizationalUnitName"]), serial)
