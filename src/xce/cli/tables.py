@@ -1,0 +1,88 @@
+"""The one way that commands print a table or JSON.
+
+Listings must start quickly and may have a million rows, so tables are plain padded text. On a
+terminal the columns that may be cut are cut to fit it; in a pipe nothing is lost.
+"""
+
+import os
+import sys
+from collections.abc import Collection, Iterable, Sequence
+
+import click
+import msgspec
+
+from xce.cli.base import printable
+
+_GAP = "  "
+_NARROWEST_CUT = 8
+
+
+def print_json(value: object) -> None:
+    """Print anything that msgspec encodes: lists, dicts, structs, enums."""
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
+
+
+def print_table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Collection[str] = (),
+    cut: Collection[str] = (),
+) -> None:
+    """Print a table. `right` and `cut` name the columns that are right-aligned and that may be cut."""
+    width = (os.get_terminal_size(sys.stdout.fileno()).columns or 80) if sys.stdout.isatty() else None
+    head, *body = format_table(headers, rows, right=right, cut=cut, width=width)
+    click.echo("\n".join([click.style(head, bold=True), *body]))
+
+
+def format_table(
+    headers: Sequence[str],
+    rows: Iterable[Sequence[object]],
+    *,
+    right: Collection[str] = (),
+    cut: Collection[str] = (),
+    width: int | None = None,
+) -> list[str]:
+    """Return a table's lines, the headers first. `None` and empty cells show as a dash."""
+    cells = [list(headers), *([_text(value) for value in row] for row in rows)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    if width is not None:
+        _narrow(widths, [index for index, header in enumerate(headers) if header in cut], width)
+    layout = [(size, header in right) for size, header in zip(widths, headers, strict=True)]
+    return [
+        _GAP.join(_fit(text, *column) for text, column in zip(row, layout, strict=True)).rstrip()
+        for row in cells
+    ]
+
+
+def _text(value: object) -> str:
+    return "-" if value is None or value == "" else printable(str(value)).replace("\n", r"\n")
+
+
+def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from unicodedata import combining, east_asian_width
+
+    return sum(2 if east_asian_width(char) in "WF" else 1 for char in text if not combining(char))
+
+
+def _narrow(widths: list[int], flexible: list[int], width: int) -> None:
+    """Take cells from the widest flexible column until the table fits or none can give more."""
+    for index in flexible:
+        widths[index] = min(widths[index], width)
+    while flexible and sum(widths) + len(_GAP) * (len(widths) - 1) > width:
+        widest = max(flexible, key=widths.__getitem__)
+        if widths[widest] <= _NARROWEST_CUT:
+            return
+        widths[widest] -= 1
+
+
+def _fit(text: str, width: int, right: bool) -> str:
+    if _width(text) > width:
+        text = text[:width]
+        while _width(text) >= width:
+            text = text[:-1]
+        text += "…"
+    padding = " " * (width - _width(text))
+    return padding + text if right else text + padding

@@ -1,0 +1,54 @@
+"""Puts into words why a job is pending, the same way for a live cluster and for a recording."""
+
+from collections.abc import Callable, Sequence
+
+from xce.core.answers import Explanation, Forecast
+from xce.core.reasons import Cause
+from xce.times import format_time
+from xce.units import format_duration
+
+_MOST_IDS = 8
+
+
+def describe_pending(
+    explanation: Explanation,
+    forecast: Forecast | None,
+    now_ns: int,
+    time_text: Callable[[int], str] = format_time,
+) -> list[str]:
+    """Return lines for people: the reason, the hosts, who is in the way, and the expected start."""
+    facts = [
+        ("Hosts", ", ".join(explanation.hosts)),
+        ("In use by", _jobs(explanation.holders)),
+        ("Reserved for", _jobs(explanation.reserved_for)),
+        ("Ahead of it", _jobs(forecast.ahead, forecast.ahead_count) if forecast else ""),
+        ("Expected start", _expected_start(explanation, forecast, now_ns, time_text)),
+    ]
+    return [
+        f"Job {explanation.job_id} is pending because {explanation.reason.sentence()}.",
+        *(f"  {label + ':':<16}{text}" for label, text in facts if text),
+    ]
+
+
+def _jobs(ids: Sequence[int], count: int = 0) -> str:
+    shown = ids[:_MOST_IDS]
+    if not shown:
+        return ""
+    rest = max(count, len(ids)) - len(shown)
+    text = ("job " if len(shown) == 1 else "jobs ") + ", ".join(map(str, shown))
+    return f"{text} and {rest:,} more" if rest else text
+
+
+def _expected_start(
+    explanation: Explanation, forecast: Forecast | None, now_ns: int, time_text: Callable[[int], str]
+) -> str:
+    if explanation.reason.cause is Cause.NEVER:
+        return "never, unless the job or the cluster changes"
+    if forecast is None:
+        return ""
+    if forecast.start_ns is None:
+        return f"not yet known: {forecast.unknown_because}"
+    if forecast.start_ns <= now_ns:
+        return "any moment now"
+    wait = format_duration(forecast.start_ns - now_ns)
+    return f"in {wait} ({time_text(forecast.start_ns)}), if jobs use their limits"

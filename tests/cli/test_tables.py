@@ -1,0 +1,18 @@
+from xce.cli.tables import format_table
+
+
+def test_columns_line_up_and_empty_cells_show():
+    assert format_table(["ID", "NAME", "NOTE"], [(7, "模型", None), (1234, "a", "x")], right=["ID"]) == [
+        "  ID  NAME  NOTE",
+        "   7  模型  -",
+        "1234  a     x",
+    ]
+
+
+def test_only_the_named_columns_are_cut_to_fit():
+    lines = format_table(["ID", "NAME"], [("1" * 20, "n" * 500)], cut=["NAME"], width=40)
+    assert lines[1] == "1" * 20 + "  " + "n" * 17 + "…"
+
+
+def test_a_cell_cannot_control_the_terminal_or_forge_a_row():
+    assert format_table(["NAME"], [("\x1b[2Ja\nb",)])[1:] == [r"\x1b[2Ja\nb"]
