@@ -1,0 +1,137 @@
+"""`--set KEY=VALUE`: one change to a cluster, checked as if it had been made in the file.
+
+KEY is a path in the file, such as `queues.normal.max_time`; `scheduler.` may be left out. Under `hosts`,
+the next part chooses hosts by range, pattern or the start of their names, and may be left out to
+choose all. Besides the keys of the file, hosts have a `count`.
+"""
+
+import re
+from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
+
+from xce.config.cluster import TABLES, Cluster, check_cluster, parse_toml
+from xce.config.hostnames import MAX_HOSTS, collect_hosts, expand_hosts
+from xce.config.hosts import HOST_KEYS, alike_hosts, read_host, write_host, write_hosts
+from xce.config.policy import SCHEDULER_KEYS, read_config, write_config
+from xce.config.section import Section, Table, suggest
+from xce.core.specs import HostSpec
+from xce.errors import InputError
+
+_KEY_PART = re.compile(r""""([^"]+)"|'([^']+)'|([^."']+)""")
+_HOST_KEYS = (*HOST_KEYS, "count")
+
+
+def apply_setting(cluster: Cluster, setting: str) -> Cluster:
+    key, equals, text = setting.partition("=")
+    path = ["".join(part).strip() for part in _KEY_PART.findall(key)]
+    if not equals or not 0 < len(path) <= 4:
+        raise InputError("write it as KEY=VALUE, such as queues.normal.max_time=4h or hosts.gpu.count=+8")
+    if path[0] in SCHEDULER_KEYS:
+        path.insert(0, "scheduler")
+    if path[0] not in TABLES:
+        raise InputError(f"unknown key; {suggest(path[0], (*TABLES, *SCHEDULER_KEYS))}")
+    changed = (_set_hosts if path[0] == "hosts" else _set_policy)(cluster, path, text.strip())
+    check_cluster(changed)
+    return changed
+
+
+def _set_policy(cluster: Cluster, path: list[str], text: str) -> Cluster:
+    document = write_config(cluster.config)
+    if path[0] == "queues" and len(path) > 2 and path[1] not in document["queues"]:
+        hint = suggest(path[1], document["queues"])
+        raise InputError(f"there is no queue {path[1]!r}; {hint} (queues.NAME={{}} adds one)")
+    _assign(document, path, text)
+    return Cluster(read_config(Section(document)), cluster.hosts)
+
+
+def _assign(table: Table, path: list[str], text: str) -> None:
+    for part in path[:-1]:
+        table = table.setdefault(part, {})
+        if not isinstance(table, dict):
+            raise InputError(f"{part} is not a table, so it has no keys")
+    try:
+        value = parse_toml(f"value = {text}")["value"]
+    except InputError:
+        value = text
+    # The shell has eaten the quotes, so 04:00:00 is a duration here, not TOML's time of day.
+    table[path[-1]] = value if isinstance(value, str | int | list | dict) else text
+
+
+def _set_hosts(cluster: Cluster, path: list[str], text: str) -> Cluster:
+    if len(path) > 1 and path[1] in _HOST_KEYS:
+        path = ["hosts", "*", *path[1:]]
+    if len(path) == 2 and text.startswith("{"):
+        return _declare_hosts(cluster, path[1], text)
+    if len(path) < 3:
+        raise InputError("name the hosts and a key, such as hosts.gpu.count=+8 or hosts.node.mem=512G")
+    Section({path[2]: text}, "hosts").allow_only(_HOST_KEYS)
+    chosen = _choose(cluster.hosts, path[1])
+    if path[2:] == ["count"]:
+        return _resize(cluster, chosen, text)
+    changed = {}
+    for group in alike_hosts(chosen):
+        table = write_host(group[0])
+        _assign(table, path[2:], text)
+        model = read_host("", Section(table, "hosts"))
+        changed |= {host.name: replace(model, name=host.name) for host in group}
+    return Cluster(cluster.config, tuple(changed.get(host.name, host) for host in cluster.hosts))
+
+
+def _declare_hosts(cluster: Cluster, names: str, text: str) -> Cluster:
+    table: Table = {}
+    _assign(table, [names], text)
+    model = read_host("", Section(table, "hosts").section(names))
+    hosts = {host.name: host for host in cluster.hosts}
+    hosts |= {name: replace(model, name=name) for name in expand_hosts(names)}
+    return Cluster(cluster.config, tuple(hosts.values()))
+
+
+def _choose(hosts: tuple[HostSpec, ...], choice: str) -> list[HostSpec]:
+    if "*" in choice or "?" in choice:
+        chosen = [host for host in hosts if fnmatchcase(host.name, choice)]
+    else:
+        names = set(expand_hosts(choice))
+        chosen = (
+            [host for host in hosts if host.name in names]
+            or [host for host in hosts if host.name.rstrip("0123456789") == choice]
+            or [host for host in hosts if host.name.startswith(choice)]
+        )
+    if not chosen:
+        raise InputError(f"no host matches {choice!r}; {suggest(choice, write_hosts(hosts))}")
+    return chosen
+
+
+def _resize(cluster: Cluster, chosen: list[HostSpec], text: str) -> Cluster:
+    """Drop the last of the chosen hosts, or add more like it, which serve the queues that it serves."""
+    if not re.fullmatch(r"[+-]?\d{1,9}", text):
+        raise InputError("a count is a number of hosts such as 24, or a change such as +8 or -2")
+    if len(groups := alike_hosts(chosen)) > 1:
+        kinds = "; ".join(collect_hosts(host.name for host in group) for group in groups[:6])
+        raise InputError(f"these hosts are not all alike, so name one kind, as hosts.NAME.count: {kinds}")
+    count = int(text) + (len(chosen) if text[0] in "+-" else 0)
+    total = len(cluster.hosts) - len(chosen) + count
+    if count < 0 or not 0 < total <= MAX_HOSTS:
+        raise InputError(f"there are {len(chosen)} such hosts, and a cluster has 1 to {MAX_HOSTS:,} in all")
+    model = chosen[-1]
+    dropped = {host.name for host in chosen[count:]}
+    added = _names_after(model.name, count - len(chosen), {host.name for host in cluster.hosts})
+    hosts = [host for host in cluster.hosts if host.name not in dropped]
+    hosts += [replace(model, name=name) for name in added]
+    queues = tuple(
+        replace(queue, hosts=(*queue.hosts, *added)) if model.name in queue.hosts else queue
+        for queue in cluster.config.queues
+    )
+    return Cluster(replace(cluster.config, queues=queues), tuple(hosts))
+
+
+def _names_after(last: str, count: int, taken: set[str]) -> list[str]:
+    stem = last.rstrip("0123456789")
+    digits = last[len(stem) :]
+    number = int(digits or 1)
+    names: list[str] = []
+    while len(names) < count:
+        number += 1
+        if (name := stem + str(number).zfill(len(digits))) not in taken:
+            names.append(name)
+    return names

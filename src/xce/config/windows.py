@@ -1,0 +1,114 @@
+"""Run windows: weekly times on the wall clock of the config's zone, turned into absolute spans for the core.
+
+A window belongs to the day on which it opens. A time that the clocks skip is the moment that they jump,
+and a time that they repeat is its first occurrence.
+"""
+
+import re
+from bisect import bisect_left
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from typing import NamedTuple
+
+from xce.core.config import Config
+from xce.core.events import RunWindow
+from xce.core.specs import NEVER
+from xce.errors import InputError
+from xce.units import DAY_NS, SECOND_NS
+
+HORIZON_DAYS = 28  # how far ahead the core is told
+RENEWAL_NS = 7 * DAY_NS
+
+_DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAY_MINUTES = 24 * 60
+
+
+class Window(NamedTuple):
+    weekdays: frozenset[int]  # Monday is 0
+    opens: int  # minutes after that day's midnight
+    closes: int  # likewise, so over 24 hours if it closes the next day
+
+
+def parse_window(text: str) -> Window:
+    """Read `Mon-Fri 19:00-07:00`, `Sat,Sun` (all day) or `22:00-06:00` (every day)."""
+    plain = "".join(text.lower().split()).replace("\N{EN DASH}", "-")
+    match = re.fullmatch(r"([a-z,-]*)(?:(\d\d?):([0-5]\d)-(\d\d?):([0-5]\d))?", plain)
+    if not plain or not match:
+        raise InputError(f"{text[:60]!r} is not a run window; write it as 'Mon-Fri 19:00-07:00' or 'Sat,Sun'")
+    opens = int(match[2] or 0) * 60 + int(match[3] or 0)
+    closes = int(match[4] or 0) * 60 + int(match[5] or 0)
+    if opens >= _DAY_MINUTES or closes > _DAY_MINUTES:
+        raise InputError(f"the run window {text!r} has a time past 24:00")
+    return Window(
+        _weekdays(match[1] or "mon-sun"), opens, closes if closes > opens else closes + _DAY_MINUTES
+    )
+
+
+def time_zone(name: str) -> tzinfo:
+    if name.upper() == "UTC":
+        return UTC
+    from zoneinfo import ZoneInfo, available_timezones
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        from xce.config.section import suggest
+
+        hint = suggest(name, sorted(available_timezones()))
+        raise InputError(f"{name[:60]!r} is not a time zone such as 'Europe/Berlin'; {hint}") from None
+
+
+def window_events(config: Config, now_ns: int) -> tuple[list[RunWindow], int]:
+    """Return the coming spans of each queue that has run windows, and when to ask for more."""
+    queues = [queue for queue in config.queues if queue.run_windows]
+    if not queues:
+        return [], NEVER
+    zone = time_zone(config.timezone)
+    events = [RunWindow(queue.name, _spans(queue.run_windows, zone, now_ns)) for queue in queues]
+    return events, now_ns + RENEWAL_NS
+
+
+def _weekdays(text: str) -> frozenset[int]:
+    days: set[int] = set()
+    for part in text.split(","):
+        first_name, dash, last_name = part.partition("-")
+        first, last = _weekday(first_name), _weekday(last_name if dash else first_name)
+        days.update((first + step) % 7 for step in range((last - first) % 7 + 1))
+    return frozenset(days)
+
+
+def _weekday(name: str) -> int:
+    for number, full_name in enumerate(_DAY_NAMES):
+        if len(name) >= 3 and full_name.startswith(name):
+            return number
+    raise InputError(f"{name[:40]!r} is not a day; use Mon, Tue, Wed, Thu, Fri, Sat or Sun")
+
+
+def _spans(texts: tuple[str, ...], zone: tzinfo, now_ns: int) -> tuple[tuple[int, int], ...]:
+    today = datetime.fromtimestamp(now_ns // SECOND_NS, zone).date()
+    days = [today + timedelta(days=offset) for offset in range(-1, HORIZON_DAYS + 1)]
+    spans = sorted(
+        (_moment_ns(day, window.opens, zone), _moment_ns(day, window.closes, zone))
+        for window in map(parse_window, texts)
+        for day in days
+        if day.weekday() in window.weekdays
+    )
+    merged: list[tuple[int, int]] = []
+    for opens_ns, closes_ns in spans:
+        if merged and opens_ns <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(merged[-1][1], closes_ns))
+        elif opens_ns < closes_ns:
+            merged.append((opens_ns, closes_ns))
+    return tuple((max(opens_ns, 0), closes_ns) for opens_ns, closes_ns in merged if closes_ns > now_ns)
+
+
+def _moment_ns(day: date, minutes: int, zone: tzinfo) -> int:
+    """Return the first moment at which the wall clock shows this time, or has passed it."""
+    wall = datetime.combine(day, time()) + timedelta(minutes=minutes)
+    early, late = sorted(int(wall.replace(tzinfo=zone, fold=fold).timestamp()) for fold in (0, 1))
+
+    def clock_at(second: int) -> datetime:
+        return datetime.fromtimestamp(second, zone).replace(tzinfo=None)
+
+    if clock_at(early) == wall:
+        return early * SECOND_NS
+    return (early + bisect_left(range(early, late), wall, key=clock_at)) * SECOND_NS
