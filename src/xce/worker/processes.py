@@ -1,0 +1,136 @@
+"""Finding every process of a job, wherever it has gone.
+
+A job's process may leave its group and session, clear its environment and lose its parent. Two things
+still hold. The worker adopts orphans, so each such process descends from one of the worker's children.
+And it carries a tag that names its worker and its job, kept in the limit on file locks: Linux has not
+enforced that limit since 2.4, yet hands it down through every fork and exec and shows it in /proc.
+The tag outlives the worker, which is how the next one finds leftovers.
+"""
+
+import ctypes
+import os
+import re
+import resource
+import signal
+import time
+import zlib
+from collections.abc import Iterable
+from contextlib import suppress
+
+import psutil
+
+_PR_SET_CHILD_SUBREAPER = 36
+_RLIMIT_LOCKS = 10
+_SERIAL_BITS = 31
+_TAG = re.compile(rb"^Max file locks +(\d+)", re.MULTILINE)
+
+
+def adopt_orphans() -> None:
+    libc = ctypes.CDLL(None, use_errno=True)
+    if libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot adopt the orphaned processes of jobs")
+
+
+def tags_for(worker: str) -> range:
+    """Return the tags that belong to the worker known by this text, in this run and in any other."""
+    first = (1 << 31 | zlib.crc32(os.fsencode(worker))) << _SERIAL_BITS
+    return range(first, first + (1 << _SERIAL_BITS))
+
+
+def hand_down(tag: int) -> None:
+    """Give this tag to the processes that are started from now on."""
+    with suppress(ValueError):  # the site has capped the limit; sessions still tell jobs apart
+        resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.RLIM_INFINITY))
+
+
+def tag_of(pid: int) -> int:
+    match = _TAG.search(_read(f"/proc/{pid}/limits"))
+    return int(match[1]) if match else 0
+
+
+def session_of(pid: int) -> int:
+    try:
+        return os.getsid(pid)
+    except OSError:
+        return -1
+
+
+def group_of(pid: int) -> int:
+    try:
+        return os.getpgid(pid)
+    except OSError:
+        return -1
+
+
+def own_children() -> set[int]:
+    """Return the main thread's children, the adopted and the unreaped included."""
+    pid = os.getpid()
+    return set(map(int, _read(f"/proc/{pid}/task/{pid}/children").split()))
+
+
+def with_descendants(roots: Iterable[int]) -> set[int]:
+    found: set[int] = set()
+    waiting = list(roots)
+    while waiting:
+        pid = waiting.pop()
+        if pid not in found:
+            found.add(pid)
+            with suppress(OSError):
+                for thread in os.listdir(f"/proc/{pid}/task"):
+                    waiting += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+    return found
+
+
+def send_signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def measure(pids: Iterable[int]) -> tuple[int, int]:
+    """Return the CPU nanoseconds and resident MiB of these processes and the children they have reaped."""
+    cpu_s = 0.0
+    resident = 0
+    for pid in pids:
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            times = process.cpu_times()
+            cpu_s += times.user + times.system + times.children_user + times.children_system
+            resident += process.memory_info().rss
+    return int(cpu_s * 1e9), resident >> 20
+
+
+def clear_leftovers(tags: range, grace_s: float) -> int:
+    """End what an earlier worker with these tags left running. Return how many there were, once all are gone."""
+    first = left = _leftovers(tags)
+    send_signal(left, signal.SIGTERM)
+    send_signal(left, signal.SIGCONT)
+    force_at = time.monotonic() + grace_s
+    while left:
+        time.sleep(0.05)
+        left = _leftovers(tags)
+        if time.monotonic() >= force_at:
+            send_signal(left, signal.SIGKILL)
+    return len(first)
+
+
+def _leftovers(tags: range) -> set[int]:
+    tagged = (pid for pid in psutil.pids() if tag_of(pid) in tags)
+    return {pid for pid in with_descendants(tagged) if pid != os.getpid() and _can_end(pid)}
+
+
+def _can_end(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except (OSError, psutil.Error):
+        return False
+
+
+def _read(path: str) -> bytes:
+    """Return a file of /proc, or nothing if its process has gone."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return b""
