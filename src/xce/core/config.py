@@ -1,9 +1,12 @@
 """A cluster's scheduling policy, as the core sees it: checked, and in nanoseconds."""
 
 from enum import StrEnum
+from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from xce.errors import InputError
 from xce.units import DAY_NS
 
 
@@ -41,6 +44,27 @@ class Config(Struct, frozen=True):
     projects: dict[str, int] = {}  # name to priority; one that is not listed has 1
     resources: dict[str, int] = {}  # shared by the whole cluster
 
+    def with_queue(self, queue: QueueConfig) -> "Config":
+        """Return this config with a queue added, or put in the place of the one of its name."""
+        queues = {known.name: known for known in (*self.queues, queue)}
+        return replace(self, queues=tuple(queues.values()))
+
     def picker_names(self) -> list[str]:
         """Return the pickers in use, each once."""
         return list(dict.fromkeys(queue.job_pick_plugin or self.job_pick_plugin for queue in self.queues))
+
+
+def check_references(config: Config) -> None:
+    """Raise an `InputError` unless the queues exist, once each, and none can preempt itself by any chain."""
+    preempts = {queue.name: queue.preempts for queue in config.queues}
+    if not preempts or len(preempts) < len(config.queues):
+        raise InputError("a config needs at least one queue, and each name only once")
+    for name, victims in preempts.items():
+        for victim in victims:
+            if victim not in preempts:
+                raise InputError(f"queue {name} preempts {victim}, which is not a queue")
+    try:
+        TopologicalSorter(preempts).prepare()
+    except CycleError as error:
+        chain = " preempts ".join(reversed(error.args[1]))
+        raise InputError(f"queues may not preempt in a circle: {chain}") from None

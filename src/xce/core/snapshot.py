@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from xce.core.config import Config
+from xce.core.reasons import Reason
 from xce.core.specs import HostSpec, JobSpec, RunningJob
 
 
@@ -24,3 +25,26 @@ class Snapshot(Struct, frozen=True):
     pickers: tuple[PickerState, ...]
     internal_version: int
     internal: bytes  # the core's own: generator, claims, run windows, last reasons
+
+
+INTERNAL_VERSION = 1
+
+
+class LedgerNotes(Struct):
+    """What the core knows of its jobs beyond their specs and where they run."""
+
+    claims: list[tuple[int, RunningJob]] = []  # each with its place among all holds
+    claim_order: list[int] = []
+    next_specs: list[JobSpec] = []
+    doomed: list[tuple[int, int]] = []
+    failed_arrays: list[int] = []
+    reported: list[tuple[int, Reason]] = []  # by one job of each class
+
+
+class Internal(Struct):
+    """`Snapshot.internal`, which holds it as MessagePack."""
+
+    random_state: int
+    windows: dict[str, tuple[tuple[int, int], ...]]
+    blocked: list[int]
+    ledger: LedgerNotes

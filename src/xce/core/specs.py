@@ -12,6 +12,7 @@ from msgspec import Struct
 NEVER: Final = (1 << 62) - 2  # later than any time, and still a machine word when compiled
 MAX_SLOTS: Final = 1 << 30
 MAX_PRIORITY: Final = (1 << 31) - 1  # in either direction
+ONLY_USER: Final = "only_user"  # a host with this attribute runs the jobs of that user alone
 
 
 class JobState(StrEnum):

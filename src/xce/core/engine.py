@@ -1,0 +1,286 @@
+"""The core: `push_events` between sessions, `go` for one session.
+
+It reads no clock and does no I/O. The same snapshot, events and times give the same decisions, whichever
+driver supplies them, and whether or not it is compiled.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Final
+
+from msgspec import DecodeError, msgpack
+from msgspec.structs import asdict, replace
+
+from xce.core import saving
+from xce.core.config import Config, check_references
+from xce.core.events import (
+    ConfigUpdate,
+    DecisionRefused,
+    Event,
+    HostClose,
+    HostLoss,
+    HostPush,
+    JobRusage,
+    JobsPush,
+    JobStateChange,
+    JobUpdate,
+    QueueUpdate,
+    RunWindow,
+    SharedResources,
+)
+from xce.core.hosts import Hosts
+from xce.core.jobs import CLAIMING, FAR, READY, RUNNING, Hold, Queue
+from xce.core.ledger import DONE, PENDING, Ledger
+from xce.core.registry import Registry
+from xce.core.resources import Host
+from xce.core.seats import Seats
+from xce.core.session import Session
+from xce.core.snapshot import INTERNAL_VERSION, Internal, LedgerNotes, PickerState, Snapshot
+from xce.core.specs import HostSpec
+from xce.core.windows import Windows
+from xce.errors import InputError
+
+
+class Core:
+    def __init__(
+        self, registry: Registry, picker_states: Sequence[PickerState] = (), config: Config | None = None
+    ) -> None:
+        self.registry: Final = registry
+        self.hosts: Final = Hosts()
+        self.seats: Final = Seats(registry, picker_states)
+        self.windows: Final = Windows()
+        self.sessions = 0
+        self.config = config or Config()
+        self.ledger = Ledger(self.hosts, self.seats, self._configure(self.config))
+        self.session = Session(self.ledger, self.config)
+
+    @property
+    def now_ns(self) -> int:
+        return self.seats.context.now_ns
+
+    def push_events(self, events: Sequence[Event]) -> None:
+        self.require_idle()
+        for event in events:
+            if type(event) is JobStateChange:
+                self._change_state(event)
+            elif type(event) is JobsPush:
+                self._push_jobs(event)
+            else:
+                self._apply(event)
+
+    def go(self, now_ns: int) -> Session:
+        """Start a session. Its decisions are made as they are taken from the result."""
+        self.require_idle()
+        context = self.seats.context
+        if not context.now_ns <= now_ns < FAR:
+            raise InputError(f"a session at {now_ns} ns cannot follow one at {context.now_ns} ns")
+        context.now_ns = now_ns
+        self.sessions += 1
+        if self.ledger.begins:
+            self.ledger.open_begun(now_ns)
+        if self.windows.queues:
+            self.windows.open_queues(now_ns)
+        self.session.begin(self.sessions, now_ns)
+        return self.session
+
+    def next_wake_ns(self) -> int:
+        """Return when a session is needed even if no event comes, or `NEVER`."""
+        wake_ns = self.ledger.next_begin_ns()
+        if self.windows.queues and self.ledger.jobs:
+            return min(wake_ns, self.windows.next_change_ns(self.now_ns))
+        return wake_ns
+
+    def snapshot(self) -> Snapshot:
+        self.require_idle()
+        jobs, running, notes = saving.save(self.ledger)
+        blocked = [job.id for job in self.session.plan.blocked if job.phase == READY]
+        hosts = list(self.hosts.by_name.values())
+        return Snapshot(
+            now_ns=self.now_ns,
+            sessions=self.sessions,
+            config=self.config,
+            hosts=tuple(host.spec for host in hosts),
+            closed_hosts=tuple(host.name for host in hosts if host.closed),
+            lost_hosts=tuple(host.name for host in hosts if host.lost),
+            jobs=jobs,
+            running=running,
+            pickers=self.seats.states(),
+            internal_version=INTERNAL_VERSION,
+            internal=msgpack.encode(
+                Internal(self.seats.context.random_state, self.windows.spans, blocked, notes)
+            ),
+        )
+
+    @staticmethod
+    def restore(snapshot: Snapshot, registry: Registry) -> Core:
+        if snapshot.internal_version != INTERNAL_VERSION:
+            raise InputError(
+                f"this snapshot has core state of version {snapshot.internal_version}, and this release "
+                f"reads version {INTERNAL_VERSION}; upgrade XCE"
+            )
+        try:
+            internal = msgpack.decode(snapshot.internal, type=Internal)
+            core = Core(registry, snapshot.pickers, snapshot.config)
+            core._load(snapshot, internal)
+        except (DecodeError, KeyError) as error:
+            raise InputError(f"this snapshot contradicts itself ({error!r})") from None
+        return core
+
+    def picker_states(self) -> tuple[PickerState, ...]:
+        self.require_idle()
+        return self.seats.states()
+
+    def describe_pickers(self) -> dict[str, str]:
+        return {seat.name: str(seat.call("describe")) for seat in self.seats.all}
+
+    def require_idle(self) -> None:
+        if self.session.active:
+            raise RuntimeError("a session is running; take all of its decisions or close it first")
+
+    def _load(self, snapshot: Snapshot, internal: Internal) -> None:
+        self.sessions = snapshot.sessions
+        self.seats.context.now_ns = self.session.plan.now_ns = snapshot.now_ns
+        self.seats.context.random_state = internal.random_state
+        self.windows.spans.update(internal.windows)
+        self.windows.open_queues(snapshot.now_ns)
+        closed, lost = set(snapshot.closed_hosts), set(snapshot.lost_hosts)
+        for spec in snapshot.hosts:
+            self.hosts.set_state(self.hosts.push(spec), spec.name in closed, spec.name in lost)
+        saving.load(self.ledger, snapshot.jobs, snapshot.running, internal.ledger)
+        self.session.plan.blocked.extend(self.ledger.jobs[job_id] for job_id in internal.blocked)
+
+    def _push_jobs(self, event: JobsPush) -> None:
+        ledger = self.ledger
+        if event.running:
+            saving.load(ledger, event.jobs, event.running, LedgerNotes())
+            return
+        for spec in event.jobs:
+            if spec.id not in ledger.jobs:
+                ledger.admit(spec)
+
+    def _change_state(self, event: JobStateChange) -> None:
+        ledger = self.ledger
+        job = ledger.jobs.get(event.job_id)
+        state = event.state
+        if state is PENDING:
+            if job is not None and job.hold is not None and job.phase == RUNNING:
+                self._requeue(job.hold)
+        elif job is not None:
+            ledger.end(job, state)
+        elif event.job_id not in ledger.arrays:
+            ledger.settle(event.job_id, state is DONE)
+        elif state is not DONE:
+            ledger.arrays[event.job_id].failed = True
+
+    def _apply(self, event: Event) -> None:
+        if isinstance(event, JobUpdate):
+            self._update_job(event)
+        elif isinstance(event, JobRusage):
+            job = self.ledger.jobs.get(event.job_id)
+            if job is not None and job.phase == RUNNING:
+                self.seats.of(job).call("on_job_rusage", job, event)
+        elif isinstance(event, DecisionRefused):
+            self._take_back(event)
+        elif isinstance(event, HostPush):
+            self._push_hosts(event)
+        elif isinstance(event, HostClose | HostLoss):
+            self._change_host(event)
+        elif isinstance(event, RunWindow):
+            self.windows.spans[event.queue] = event.spans_ns
+            self.windows.open_queues(self.now_ns)
+        elif isinstance(event, SharedResources):
+            self._share(self.config.resources | event.totals)
+        elif isinstance(event, QueueUpdate):
+            self._reconfigure(self.config.with_queue(event.queue))
+        elif isinstance(event, ConfigUpdate):
+            self._reconfigure(event.config)
+
+    def _update_job(self, event: JobUpdate) -> None:
+        job = self.ledger.jobs.get(event.job_id)
+        if job is None:
+            return
+        changes = {name: value for name, value in asdict(event).items() if value is not None}
+        del changes["job_id"]
+        hold = job.hold
+        if hold is not None and job.phase == RUNNING:
+            hold.next_spec = replace(hold.next_spec or job.spec, **changes)
+        elif job.phase == READY and list(changes) == ["priority"]:
+            job.spec = replace(job.spec, **changes)
+            job.priority = job.spec.priority
+            self.seats.of(job).call("on_job_update", job)
+        else:
+            self.ledger.requeue(job, replace(job.spec, **changes))
+
+    def _requeue(self, hold: Hold) -> None:
+        self.ledger.requeue(hold.job, replace(hold.next_spec or hold.job.spec, attempt=hold.attempt))
+
+    def _take_back(self, event: DecisionRefused) -> None:
+        jobs = self.ledger.jobs
+        job = jobs.get(event.job_id)
+        if job is not None and job.hold is not None:
+            if job.phase == RUNNING and job.hold.attempt == event.attempt:
+                self._requeue(job.hold)
+            elif job.phase == CLAIMING and event.victims:
+                self.ledger.requeue(job, job.spec)
+        for victim_id in event.victims:
+            hold = jobs[victim_id].hold if victim_id in jobs else None
+            if hold is not None and hold.preempted_by == event.job_id:
+                hold.preempted_by = 0
+                self._drop_claims([holding.host for holding in hold.holdings])
+
+    def _push_hosts(self, event: HostPush) -> None:
+        had_private = self.hosts.private > 0
+        self._drop_claims([self.hosts.push(spec) for spec in event.hosts])
+        if had_private != (self.hosts.private > 0):  # classes now tell users apart, or need not
+            self._reconfigure(self.config)
+
+    def _change_host(self, event: HostClose | HostLoss) -> None:
+        host = self.hosts.by_name.get(event.host)
+        if host is None:
+            host = self.hosts.push(HostSpec(event.host, 0))
+            host.lost = True
+        if isinstance(event, HostClose):
+            self.hosts.set_state(host, closed=event.closed, lost=host.lost)
+        else:
+            self.hosts.set_state(host, closed=host.closed, lost=True)
+        if not host.available():
+            self._drop_claims([host])
+
+    def _drop_claims(self, hosts: list[Host]) -> None:
+        """Send back the preemptors that counted on these hosts. The next session decides on them anew."""
+        if self.ledger.claims:
+            names = {host.name for host in hosts}
+            for job in list(self.ledger.claims):
+                if job.hold is not None and any(held.host.name in names for held in job.hold.holdings):
+                    self.ledger.requeue(job, job.spec)
+
+    def _share(self, totals: dict[str, int]) -> None:
+        config = replace(self.config, resources=totals)
+        if totals.keys() != self.config.resources.keys():  # a new name changes what requirements mean
+            self._reconfigure(config)
+        else:
+            self.config = config
+            self.hosts.set_shared(totals)
+            self._drop_claims([self.hosts.pool])
+
+    def _reconfigure(self, config: Config) -> None:
+        """Move every job into a ledger under the new config."""
+        check_references(config)
+        for name in config.picker_names():
+            self.registry.require(name)
+        jobs, running, notes = saving.save(self.ledger)
+        notes.reported.clear()
+        self.ledger.clear()
+        self.config = config
+        self.ledger = Ledger(self.hosts, self.seats, self._configure(config))
+        self.session = Session(self.ledger, config)
+        saving.load(self.ledger, jobs, running, notes)
+
+    def _configure(self, config: Config) -> list[Queue]:
+        check_references(config)
+        self.hosts.set_shared(config.resources)
+        queues = self.seats.configure(config)
+        self.windows.queues = [queue for queue in queues if queue.config.run_windows]
+        self.windows.open_queues(self.now_ns)
+        return queues

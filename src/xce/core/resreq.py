@@ -1,0 +1,192 @@
+"""The resource requirement language: `select[...] rusage[...] span[...] order[...]`.
+
+Equal texts share one parsed value. A requirement is data: nothing in it is ever executed.
+"""
+
+from enum import StrEnum
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from xce.core.select import Expression
+from xce.errors import InputError
+from xce.units import MAX_AMOUNT, parse_size
+
+if TYPE_CHECKING:
+    from lark import Lark, Token, Tree
+
+MAX_LENGTH = 4096
+MAX_DEPTH = 64
+
+_GRAMMAR = r"""
+start: (select | rusage | span | order)*
+select: "select"i "[" any "]"
+rusage: "rusage"i "[" usage (("," | ":") usage)* "]"
+usage: NAME "=" NUMBER ["/" NAME]
+span: "span"i "[" NAME ["=" NUMBER] "]"
+order: "order"i "[" rank (("," | ":") rank)* "]"
+rank: [MINUS] NAME
+
+?any: all ("||" all)*
+?all: test ("&&" test)*
+?test: sum | sum COMPARE sum -> binary
+?sum: product | sum (PLUS | MINUS) product -> binary
+?product: factor | product TIMES factor -> binary
+?factor: "!" factor -> not | "-" factor -> negative | "(" any ")"
+    | "defined"i "(" NAME ")" -> defined | NAME -> name | NUMBER -> number | STRING -> string
+
+COMPARE: /[=!<>]=|[<>=]/
+PLUS: "+"
+MINUS: "-"
+TIMES: "*" | "/"
+NAME: /[A-Za-z_][A-Za-z0-9_.]*/
+NUMBER: /[0-9][0-9A-Za-z_.]*/
+STRING: /"[^"]*"|'[^']*'/
+%ignore /\s+/
+"""
+
+
+class Span(StrEnum):
+    HOSTS = "hosts"
+    PTILE = "ptile"
+    ANY = "any"
+
+
+class Usage(Struct, frozen=True):
+    name: str
+    amount: int
+    per_slot: bool
+
+
+class Resreq(Struct, frozen=True):
+    select: Expression | None = None
+    select_text: str = ""
+    rusage: tuple[Usage, ...] = ()
+    span: Span = Span.HOSTS
+    span_count: int = 1
+    order: tuple[tuple[str, bool], ...] = ()  # a resource, and whether the most of it comes first
+
+
+class _Mistake(Exception):
+    def __init__(self, problem: str, position: int | None) -> None:
+        self.problem = problem
+        self.position = position or 0
+
+
+@lru_cache(maxsize=16384)
+def parse_resreq(text: str) -> Resreq:
+    """Return the requirement that `text` spells, or raise an `InputError` that points at the mistake."""
+    if not text.strip():
+        return Resreq()
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"a resource requirement may have {MAX_LENGTH} characters; this has {len(text)}")
+    try:
+        return _read_sections(_parse(text), text)
+    except _Mistake as mistake:
+        first = max(0, mistake.position - 40)
+        excerpt = "".join(" " if char.isspace() else char for char in text[first : first + 72])
+        raise InputError(
+            f"bad resource requirement at column {mistake.position + 1}: {mistake.problem}\n"
+            f"  {excerpt}\n  {' ' * (mistake.position - first)}^"
+        ) from None
+
+
+def with_rusage(text: str, mem_mib: int = 0, gpus: int = 0) -> str:
+    """Return the requirement with memory and GPUs, both per host, added to it."""
+    usages = [f"mem={mem_mib}M"] * (mem_mib > 0) + [f"gpus={gpus}"] * (gpus > 0)
+    return f"{text} rusage[{', '.join(usages)}]".lstrip() if usages else text
+
+
+@cache
+def _parser() -> "Lark":
+    from lark import Lark  # slow to import, and most simulations have no requirement to parse
+
+    return Lark(_GRAMMAR, parser="lalr", propagate_positions=True)
+
+
+def _parse(text: str) -> "Tree[Token]":
+    from lark import UnexpectedInput, UnexpectedToken
+
+    try:
+        return _parser().parse(text)
+    except UnexpectedInput as error:
+        if isinstance(error, UnexpectedToken) and error.token.type == "$END":
+            raise _Mistake("it ends too soon; is a bracket missing?", len(text.rstrip())) from None
+        position = error.pos_in_stream or 0
+        outside = text.count("[", 0, position) == text.count("]", 0, position)
+        hint = "; expected select[...], rusage[...], span[...] or order[...]" if outside else ""
+        raise _Mistake(f"unexpected {text[position]!r}{hint}", position) from None
+
+
+def _read_sections(tree: Any, text: str) -> Resreq:
+    selects: dict[str, Expression] = {}
+    usages: dict[str, Usage] = {}
+    span: tuple[Span, int] | None = None
+    order: list[tuple[str, bool]] = []
+    for section in tree.children:
+        if section.data == "select":
+            selects[text[section.meta.start_pos : section.meta.end_pos]] = _expression(section.children[0], 1)
+        elif section.data == "rusage":
+            for usage in section.children:
+                name = usage.children[0]
+                if name in usages:
+                    raise _Mistake(f"{name} is asked for twice", name.start_pos)
+                usages[str(name)] = _usage(*usage.children)
+        elif section.data == "order":
+            order += [(str(rank.children[1]), rank.children[0] is None) for rank in section.children]
+        elif span is None:
+            span = _span(*section.children)
+        else:
+            raise _Mistake("there may be only one span[...]", section.meta.start_pos)
+    return Resreq(
+        Expression("all", tuple(selects.values())) if selects else None,
+        " ".join(selects),
+        tuple(usage for usage in usages.values() if usage.amount),
+        *(span or (Span.HOSTS, 1)),
+        tuple(order),
+    )
+
+
+def _usage(name: "Token", amount: "Token", per: "Token | None") -> Usage:
+    if name == "slots":
+        raise _Mistake("slots are not asked for in rusage[...]; use -n", name.start_pos)
+    if per is not None and per.lower() != "slot":
+        raise _Mistake("only /slot may follow an amount", per.start_pos)
+    return Usage(str(name), _number(amount), per is not None)
+
+
+def _span(kind: "Token", count: "Token | None") -> tuple[Span, int]:
+    if kind.lower() not in list(Span) or (kind.lower() == Span.ANY) != (count is None):
+        raise _Mistake("write span[hosts=N], span[ptile=N] or span[any]", kind.start_pos)
+    if count is not None and not (count.isdigit() and _number(count)):
+        raise _Mistake("expected a whole number above 0", count.start_pos)
+    return Span(kind.lower()), 0 if count is None else _number(count)
+
+
+def _number(token: "Token") -> int:
+    if token.isdigit():
+        if int(token) > MAX_AMOUNT:
+            raise _Mistake("this number is too large", token.start_pos)
+        return int(token)
+    try:
+        if token[-1].isalpha():
+            return parse_size(token)
+    except InputError:
+        pass
+    raise _Mistake("expected a whole number or a size such as 1.5G; put text in quotes", token.start_pos)
+
+
+def _expression(tree: Any, depth: int) -> Expression:
+    if depth > MAX_DEPTH:
+        raise _Mistake(f"it is nested more than {MAX_DEPTH} deep", tree.meta.start_pos)
+    kind, parts = str(tree.data), tree.children
+    if kind == "number":
+        return Expression("literal", value=_number(parts[0]))
+    if kind == "string":
+        return Expression("literal", value=parts[0][1:-1])
+    if kind in ("name", "defined"):
+        return Expression(kind, value=str(parts[0]))
+    if kind == "binary":
+        kind, parts = str(parts[1]), [parts[0], parts[2]]
+    return Expression(kind, tuple(_expression(part, depth + 1) for part in parts))

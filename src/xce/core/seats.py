@@ -1,0 +1,168 @@
+"""The pickers in use. Every call into a picker goes through its seat, which names it if it fails."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from xce.core.config import Config
+from xce.core.jobs import READY, Job, Queue
+from xce.core.picker import Context, Picker
+from xce.core.registry import Registry
+from xce.core.snapshot import PickerState
+from xce.core.specs import JobState
+from xce.errors import InputError, PickerError
+
+
+class Seat:
+    def __init__(self, name: str, picker: Picker) -> None:
+        self.name: Final = name
+        self.picker: Final = picker
+        self.number = 0
+        self.offered: Job | None = None  # its next job, while another picker's goes first
+        self.finished = False
+
+    def call(self, hook: str, *arguments: object) -> Any:
+        """Call a hook by name. The frequent ones have methods below, which compile to direct calls."""
+        try:
+            return getattr(self.picker, hook)(*arguments)
+        except Exception as error:
+            raise self._blame(hook, error) from error
+
+    def push(self, job: Job) -> None:
+        try:
+            self.picker.on_job_push(job)
+        except Exception as error:
+            raise self._blame("on_job_push", error) from error
+
+    def withdraw(self, job: Job, state: JobState) -> None:
+        try:
+            self.picker.on_job_state_change(job, state)
+        except Exception as error:
+            raise self._blame("on_job_state_change", error) from error
+
+    def begin(self) -> None:
+        self.offered = None
+        self.finished = False
+        try:
+            self.picker.begin_session()
+        except Exception as error:
+            raise self._blame("begin_session", error) from error
+
+    def next_job(self, session: int) -> Job | None:
+        try:
+            job = self.picker.next_job()
+        except Exception as error:
+            raise self._blame("next_job", error) from error
+        if job is None:
+            self.finished = True
+            return None
+        if job.offered_session == session:
+            raise PickerError(f"picker {self.name} returned job {job.id} twice in one session")
+        if job.phase != READY or job.job_class.queue.seat != self.number:
+            raise PickerError(f"picker {self.name} returned job {job.id}, which is not waiting in its queues")
+        job.offered_session = session
+        return job
+
+    def dispatched(self, job: Job) -> None:
+        try:
+            self.picker.on_dispatch(job)
+        except Exception as error:
+            raise self._blame("on_dispatch", error) from error
+
+    def pended(self, job: Job, bound_ns: int) -> None:
+        try:
+            self.picker.on_pend(job, bound_ns)
+        except Exception as error:
+            raise self._blame("on_pend", error) from error
+
+    def end(self) -> None:
+        try:
+            self.picker.end_session()
+        except Exception as error:
+            raise self._blame("end_session", error) from error
+
+    def _blame(self, hook: str, error: Exception) -> PickerError:
+        return PickerError(f"picker {self.name} raised in {hook}: {type(error).__name__}: {error}")
+
+
+class Seats:
+    """One instance of each picker in use, merged into one order."""
+
+    def __init__(self, registry: Registry, states: Sequence[PickerState]) -> None:
+        self.registry: Final = registry
+        self.context: Final = Context()
+        self.all: list[Seat] = []
+        self._unused_states: Final = {state.name: state for state in states}
+
+    def configure(self, config: Config) -> list[Queue]:
+        """Seat the config's pickers, keeping those that are seated, and return its queues."""
+        leaving = {seat.name: seat for seat in self.all}
+        names = config.picker_names()
+        self.all = []
+        for name in names:
+            seat = leaving.pop(name, None)
+            if seat is None:
+                seat = Seat(name, self.registry.create(name))
+                seat.call("init", self.context)
+            seat.number = len(self.all)
+            seat.call("on_config", config)
+            self._restore(seat)
+            self.all.append(seat)
+        for seat in leaving.values():
+            seat.call("fini")
+
+        stages = [
+            (queue.priority, names.index(queue.job_pick_plugin or config.job_pick_plugin))
+            for queue in config.queues
+        ]
+        ranked = sorted(dict.fromkeys(stages), key=lambda stage: -stage[0])
+        queues = []
+        for queue, stage in zip(config.queues, stages, strict=True):
+            queues.append(Queue(queue, ranked.index(stage), stage[1]))
+            self.all[stage[1]].call("on_queue_update", queue)
+        return queues
+
+    def of(self, job: Job) -> Seat:
+        return self.all[job.job_class.queue.seat]
+
+    def begin(self) -> None:
+        for seat in self.all:
+            seat.begin()
+
+    def next_job(self, session: int) -> Job | None:
+        """Return the next job of the picker whose next job is in the first-ranked queue."""
+        if len(self.all) == 1:
+            return self.all[0].next_job(session)
+        first: Job | None = None
+        for seat in self.all:
+            if seat.offered is None and not seat.finished:
+                seat.offered = seat.next_job(session)
+            job = seat.offered
+            if job is not None and (first is None or job.queue_rank < first.queue_rank):
+                first = job
+        if first is not None:
+            self.of(first).offered = None
+        return first
+
+    def end(self) -> None:
+        for seat in self.all:
+            seat.end()
+
+    def states(self) -> tuple[PickerState, ...]:
+        states = [
+            PickerState(seat.name, seat.picker.state_version, seat.call("save_state")) for seat in self.all
+        ]
+        for state in states:
+            if not isinstance(state.data, bytes):
+                raise PickerError(f"picker {state.name} must return bytes from save_state")
+        return (*states, *self._unused_states.values())
+
+    def _restore(self, seat: Seat) -> None:
+        state = self._unused_states.pop(seat.name, None)
+        if state is None:
+            return
+        if state.version != seat.picker.state_version:
+            raise InputError(
+                f"the saved state of picker {seat.name} has version {state.version}, but the picker reads "
+                f"version {seat.picker.state_version}; use the picker that saved it, or rename this one"
+            )
+        seat.call("restore_state", state.data)
