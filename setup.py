@@ -1,0 +1,68 @@
+"""Compiles the hot modules with mypyc. Without a C compiler, the same sources are installed to run interpreted."""
+
+import os
+import runpy
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CCompilerError, ExecError, PlatformError
+
+# Inside src/xce. A module that defines msgspec Structs cannot be compiled.
+COMPILED = [
+    "core/classes.py",
+    "core/engine.py",
+    "core/hosts.py",
+    "core/jobs.py",
+    "core/ledger.py",
+    "core/picker.py",
+    "core/plan.py",
+    "core/preemption.py",
+    "core/queries.py",
+    "core/resources.py",
+    "core/saving.py",
+    "core/seats.py",
+    "core/session.py",
+    "core/windows.py",
+    "pickers/fairshare.py",
+    "pickers/index.py",
+    "pickers/keyed.py",
+    "sim/cluster.py",
+]
+
+guard = runpy.run_path("src/xce/compiled.py")
+
+
+class BuildWithManifest(build_ext):
+    """Lists what was compiled, from which source, so that a stale binary is never loaded."""
+
+    def run(self):
+        package = Path("src" if self.inplace else self.build_lib, "xce")
+        manifest = package / guard["MANIFEST"]
+        manifest.unlink(missing_ok=True)
+        try:
+            super().run()
+        except (CCompilerError, ExecError, PlatformError, OSError) as error:
+            self.warn(f"XCE will run interpreted, which is slower, since it could not be compiled: {error}")
+            return
+        for binary in package.rglob("*.so"):
+            source = binary.with_name(binary.name.split(".")[0] + ".py")
+            if source.exists() and source.relative_to(package).as_posix() not in COMPILED:
+                binary.unlink()  # left by a build that compiled more
+        manifest.write_text(manifest_text)
+
+
+def extensions():
+    if os.environ.get("XCE_INTERPRETED") == "1":
+        return []
+    from mypyc.build import mypycify
+
+    # Only the compiled modules must type-check here: the build has few of the others' dependencies.
+    options = ["--config-file=", "--follow-imports=silent", "--ignore-missing-imports"]
+    return mypycify(
+        [*options, *(f"src/xce/{source}" for source in COMPILED)], group_name="xce.hot", debug_level="0"
+    )
+
+
+manifest_text = "".join(guard["manifest_line"](source) for source in COMPILED)
+setup(ext_modules=extensions(), cmdclass={"build_ext": BuildWithManifest})
