@@ -1,0 +1,126 @@
+"""`xceadmin config` and `xceadmin host`."""
+
+import click
+
+from xce.cli.arguments import complete_host
+from xce.cli.base import json_option, printable, warn
+from xce.cli.tables import print_json
+from xce.client import Client, InputError
+from xce.client.wording import count_of
+from xce.config.cluster import Cluster, dump_cluster, load_cluster, parse_toml
+from xce.config.hostnames import collect_hosts, expand_hosts
+
+
+@click.group()
+def config() -> None:
+    """Show or replace the cluster's config.
+
+    \b
+    Example:
+      xceadmin config show > new.toml && xceadmin config push new.toml
+    """
+
+
+@config.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False))
+def push(file: str) -> None:
+    """Replace the config. A bad one is refused, and changes nothing.
+
+    \b
+    Example:
+      xceadmin config push cluster.toml
+    """
+    cluster = load_cluster(file)
+    with Client() as client:
+        try:
+            client.push_config(cluster.config)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+    if cluster.hosts:
+        warn(f"the hosts in {file} are only for simulation; live workers report themselves")
+    queues = count_of(len(cluster.config.queues), "queue")
+    click.echo(printable(f"{file} is in effect: {queues}, backfill {cluster.config.backfill}."))
+
+
+@config.command()
+@click.option("--hosts", "with_hosts", is_flag=True, help="Add the live hosts, for `xce simulate --cluster`.")
+@json_option
+def show(with_hosts: bool, as_json: bool) -> None:
+    """Print the config that is in effect, as a file that can be pushed.
+
+    \b
+    Example:
+      xceadmin config show --hosts > cluster.toml
+    """
+    with Client() as client:
+        hosts = tuple(host.spec for host in client.hosts().hosts) if with_hosts else ()
+        text = dump_cluster(Cluster(client.queues().config, hosts))
+    if as_json:
+        print_json(parse_toml(text))
+    else:
+        click.echo(text, nl=False)
+
+
+@click.group()
+def host() -> None:
+    """Take hosts out of service, and return them.
+
+    \b
+    Example:
+      xceadmin host close 'node[01-04]' --note 'new disks'
+    """
+
+
+names_argument = click.argument(
+    "names",
+    metavar="NAME...",
+    nargs=-1,
+    required=True,
+    shell_complete=complete_host,
+    callback=lambda _ctx, _param, words: [name for word in words for name in expand_hosts(word)],
+)
+
+
+@host.command()
+@names_argument
+@click.option("--note", default="", help="Why; `xce hosts` shows it.")
+def close(names: list[str], note: str) -> None:
+    """Give hosts no more jobs. Those that are running go on.
+
+    \b
+    Example:
+      xceadmin host close node07 --note 'bad fan'
+    """
+    with Client() as client:
+        client.close_hosts(*names, note=note)
+        closed = set(names)
+        running = sum(host.jobs for host in client.hosts().hosts if host.spec.name in closed)
+    click.echo(printable(f"Closed {collect_hosts(names)}, with {count_of(running, 'job')} still running."))
+
+
+@host.command("open")
+@names_argument
+def open_(names: list[str]) -> None:
+    """Let closed hosts take jobs again.
+
+    \b
+    Example:
+      xceadmin host open node07
+    """
+    with Client() as client:
+        client.open_hosts(*names)
+    click.echo(printable(f"Opened {collect_hosts(names)}."))
+
+
+@host.command()
+@names_argument
+def remove(names: list[str]) -> None:
+    """Forget hosts whose workers are gone for good.
+
+    \b
+    Example:
+      xceadmin host remove node07
+    """
+    with Client() as client:
+        client.remove_hosts(*names)
+    click.echo(printable(f"Removed {collect_hosts(names)}."))

@@ -1,0 +1,72 @@
+"""The arguments that commands for a live cluster share, and their completion in the shell."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from xce.client import Client, InputError, XceError
+from xce.core.specs import MAX_PRIORITY
+from xce.units import parse_duration
+from xce.wire.requests import MAX_IDS
+
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+class Checked(click.ParamType):
+    """Text that a parser accepts. Checking it here lets the error name the option."""
+
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            self._parse(value)
+        except InputError as error:
+            self.fail(str(error), param, ctx)
+        return value
+
+
+DURATION = Checked("duration", parse_duration)
+PRIORITY = click.IntRange(-MAX_PRIORITY, MAX_PRIORITY)
+JOB_ID = click.IntRange(1, 10**18)
+
+
+def parse_ids(_ctx: click.Context, _param: click.Parameter, words: Iterable[str]) -> tuple[int, ...]:
+    """Read job ids such as `7`, `7,9` and `12-20`, which is how listings show an array's pending tasks."""
+    ids: list[int] = []
+    for word in words:
+        for part in word.replace(",", " ").split() or [word]:
+            match = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", part)
+            named = range(int(match[1]), int(match[2] or match[1]) + 1) if match else ()
+            if not named:
+                raise click.BadParameter(f"{part[:40]!r} is not a job id or a range; `xce jobs` lists them")
+            if len(ids) + len(named) > MAX_IDS:
+                raise click.BadParameter(
+                    f"one command takes at most {MAX_IDS:,} ids; name arrays by their own"
+                )
+            ids += named
+    return tuple(dict.fromkeys(ids))
+
+
+def _completer(candidates: Callable[[Client], Iterable[object]]) -> Completer:
+    def complete(_ctx: click.Context, _param: click.Parameter, typed: str) -> list[str]:
+        try:
+            with Client(patience_s=0) as client:
+                return [word for word in map(str, candidates(client)) if word.startswith(typed)]
+        except XceError:
+            return []
+
+    return complete
+
+
+complete_job = _completer(lambda client: (job.id for job in client.jobs(user=client.user, limit=500)))
+complete_queue = _completer(lambda client: (queue.name for queue in client.queues().config.queues))
+complete_host = _completer(lambda client: (host.spec.name for host in client.hosts().hosts))
+
+job_argument = click.argument("job_id", metavar="ID", type=JOB_ID, shell_complete=complete_job)
+jobs_argument = click.argument(
+    "ids", metavar="ID...", nargs=-1, required=True, callback=parse_ids, shell_complete=complete_job
+)

@@ -1,0 +1,144 @@
+"""The commands that wait for, read or change jobs that have been submitted."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from xce.cli.arguments import DURATION, PRIORITY, complete_queue, job_argument, jobs_argument
+from xce.cli.base import printable, warn
+from xce.client import Client, JobState, XceError
+from xce.client.client import ACTIVE
+from xce.client.wording import count_of, describe_state
+from xce.wire.requests import Changed
+
+_INTERRUPTED = 130  # as a shell reports SIGINT
+_MOST_FAILURES = 10
+
+
+@click.command()
+@jobs_argument
+@click.option("--timeout", type=DURATION, help="Give up after this long.")
+def wait(ids: tuple[int, ...], timeout: str | None) -> None:
+    """Wait until jobs or arrays have ended.
+
+    The exit status is 0 if all of them ended well, and otherwise 1.
+
+    \b
+    Example:
+      xce wait 7 8 && echo both went well
+    """
+    with Client() as client:
+        wait_and_report(client, ids, timeout)
+
+
+def wait_and_report(
+    client: Client, ids: Sequence[int], timeout: str | None = None, quiet: bool = False
+) -> None:
+    """Wait, say how the jobs ended, and exit unless all ended well. `quiet` keeps standard output empty."""
+    try:
+        counts = client.wait(*ids, timeout=timeout)
+    except KeyboardInterrupt:
+        click.echo("\nStopped waiting. The jobs go on; `xce cancel` ends them.", err=True)
+        sys.exit(_INTERRUPTED)
+    total = sum(counts.values())
+    bad_states = [state for state in counts if state is not JobState.DONE]
+    lines = []
+    if total == 1 or bad_states:
+        lines += map(describe_state, client.jobs(*ids, states=bad_states, limit=_MOST_FAILURES))
+    if total > 1:
+        lines.append(f"{total:,} jobs: " + ", ".join(f"{count:,} {state}" for state, count in counts.items()))
+    if bad_states or not quiet:
+        click.echo(printable("\n".join(lines)), err=quiet)
+    if any(state in ACTIVE for state in counts):
+        raise XceError(f"stopped waiting after {timeout}")
+    if bad_states:
+        sys.exit(1)
+
+
+@click.command()
+@job_argument
+@click.option("-f", "--follow", is_flag=True, help="Keep printing until the job ends.")
+def logs(job_id: int, follow: bool) -> None:
+    """Print a job's output.
+
+    \b
+    Example:
+      xce logs -f 7
+    """
+    with Client() as client:
+        job = client.job(job_id)
+        if not job.start_ns:
+            click.echo(printable(describe_state(job)), err=True)
+        try:
+            for data in client.logs(job_id, follow=follow):
+                click.echo(data, nl=False)
+        except KeyboardInterrupt:
+            sys.exit(_INTERRUPTED)
+
+
+@click.command()
+@jobs_argument
+def cancel(ids: tuple[int, ...]) -> None:
+    """Cancel jobs or arrays, pending or running.
+
+    \b
+    Example:
+      xce cancel 7 12-20
+    """
+    with Client() as client:
+        _report("Cancelled", client.cancel(*ids))
+
+
+@click.command()
+@jobs_argument
+def hold(ids: tuple[int, ...]) -> None:
+    """Keep pending jobs from starting.
+
+    \b
+    Example:
+      xce hold 7
+    """
+    with Client() as client:
+        _report("Held", client.hold(*ids))
+
+
+@click.command()
+@jobs_argument
+def release(ids: tuple[int, ...]) -> None:
+    """Let held jobs start.
+
+    \b
+    Example:
+      xce release 7
+    """
+    with Client() as client:
+        _report("Released", client.release(*ids))
+
+
+@click.command()
+@jobs_argument
+@click.option("--priority", type=PRIORITY, metavar="P", help="Higher goes first within its queue.")
+@click.option("-q", "--queue", metavar="QUEUE", shell_complete=complete_queue, help="Move it to this queue.")
+@click.option("-R", "--resreq", metavar="TEXT", help="Replace all its needs, memory and GPUs included.")
+@click.option("-t", "--time", type=DURATION, help="A new time limit.")
+def modify(ids: tuple[int, ...], **changes: Any) -> None:
+    """Change pending jobs.
+
+    \b
+    Example:
+      xce modify 7 --queue urgent --time 30m
+    """
+    if all(value is None for value in changes.values()):
+        raise click.UsageError("say what to change, with --priority, --queue, --resreq or --time")
+    with Client() as client:
+        _report("Modified", client.modify(*ids, **changes))
+
+
+def _report(verb: str, changed: Changed) -> None:
+    if changed.notes and not changed.count:
+        raise XceError("\n".join(changed.notes))
+    for note in changed.notes:
+        warn(note)
+    click.echo(f"{verb} {count_of(changed.count, 'job')}.")

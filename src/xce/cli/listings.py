@@ -1,0 +1,179 @@
+"""`xce jobs` and `xce why`. In JSON, times are seconds since the epoch, and what has not happened is null."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+import click
+
+from xce.cli.arguments import complete_job, job_argument, parse_ids
+from xce.cli.base import json_option, printable
+from xce.cli.tables import print_json, print_table
+from xce.client import Client, JobInfo, JobState
+from xce.client.wording import describe_state, full_name
+from xce.times import format_time
+from xce.units import SECOND_NS, format_duration
+
+_TERMINAL_LIMIT = 2_000
+_HEADERS = ("ID", "NAME", "USER", "QUEUE", "STATE", "SLOTS", "TIME", "WHERE OR WHY")
+
+
+@click.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1, callback=parse_ids, shell_complete=complete_job)
+@click.option("-a", "--all", "ended_too", is_flag=True, help="Include jobs that have ended.")
+@click.option(
+    "-s",
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(JobState, case_sensitive=False),
+    metavar="STATE",
+    help=f"Only {', '.join(JobState)}. Repeatable.",
+)
+@click.option("-u", "--user", default="", metavar="NAME", help="Only this user's jobs.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    help=f"At most N jobs; 0 for all. A table on a terminal stops at {_TERMINAL_LIMIT:,}.",
+)
+@json_option
+def jobs(
+    ids: tuple[int, ...],
+    ended_too: bool,
+    states: Sequence[JobState],
+    user: str,
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """List jobs, with the reason that each pending one waits.
+
+    TIME is how long a job has run or, while it is pending, waited.
+
+    \b
+    Examples:
+      xce jobs
+      xce jobs --state failed --limit 20
+      xce jobs 7 --json
+    """
+    if limit is None and sys.stdout.isatty() and not as_json:
+        limit = _TERMINAL_LIMIT
+    states = states or (list(JobState) if ended_too else ())
+    latest = bool(states and limit)  # of history the end matters most, and of the queue its head
+    with Client() as client:
+        found = client.jobs(
+            *ids, states=states, user=user, newest_first=latest, limit=limit + 1 if limit else None
+        )
+    if limit and len(found) > limit:
+        found.pop()
+        click.echo(f"Only the {'last' if latest else 'first'} {limit:,} jobs; --limit 0 lists all.", err=True)
+    found.sort(key=lambda job: job.id)
+    if as_json:
+        print_json([_record(job) for job in found])
+    elif found:
+        rows = _rows(found, time.time_ns(), fold=not ids)
+        print_table(
+            _HEADERS, rows, right=("ID", "SLOTS", "TIME"), cut=("NAME", "USER", "QUEUE", "WHERE OR WHY")
+        )
+    else:
+        hint = "" if states or ids else " pending or running; --all includes those that have ended"
+        click.echo(f"No jobs{hint}.", err=True)
+
+
+def _rows(found: list[JobInfo], now_ns: int, fold: bool) -> Iterator[tuple[object, ...]]:
+    """Yield a row for each job or, if `fold`, one for neighbouring tasks that wait for the same reason."""
+
+    def likeness(numbered: tuple[int, JobInfo]) -> object:
+        position, job = numbered
+        if fold and job.array_id and job.state is JobState.PENDING:
+            return job.array_id, job.id - position, job.queue, job.reason
+        return job.id
+
+    for _, run in groupby(enumerate(found), likeness):
+        job, *others = (job for _, job in run)
+        ids, name = str(job.id), full_name(job)
+        if others:
+            ids, name = f"{job.id}-{others[-1].id}", f"{job.name}[{job.index}..{others[-1].index}]"
+        yield ids, name, job.user, job.queue, job.state, job.slots, _time(job, now_ns), _where_or_why(job)
+
+
+def _time(job: JobInfo, now_ns: int) -> str:
+    since_ns = job.submit_ns if job.state is JobState.PENDING else job.start_ns
+    elapsed_ns = max(0, (job.end_ns or now_ns) - since_ns)
+    return format_duration(elapsed_ns - elapsed_ns % SECOND_NS) if since_ns else ""
+
+
+def _where_or_why(job: JobInfo) -> str:
+    if job.state is JobState.FAILED and not job.reason:
+        return f"exit code {job.exit_code}"
+    return job.reason or job.hosts
+
+
+def _record(job: JobInfo) -> dict[str, object]:
+    return {
+        "id": job.id,
+        "state": job.state,
+        "exit_code": job.exit_code if job.exit_code >= 0 else None,
+        "reason": job.reason,
+        "name": job.name,
+        "user": job.user,
+        "queue": job.queue,
+        "project": job.project,
+        "array_id": job.array_id or None,
+        "array_index": job.index if job.array_id else None,
+        "slots": job.slots,
+        "priority": job.priority,
+        "resreq": job.resreq,
+        "time_limit_s": seconds(job.limit_ns),
+        "held": job.held,
+        "rerunnable": job.rerunnable,
+        "begin": seconds(job.begin_ns),
+        "submit": seconds(job.submit_ns),
+        "start": seconds(job.start_ns),
+        "end": seconds(job.end_ns),
+        "attempt": job.attempt,
+        "hosts": job.hosts.split(",") if job.hosts else [],
+        "cpu_s": seconds(job.cpu_ns),
+        "peak_mem_mib": job.mem_mib or None,
+        "command": job.command,
+        "output": os.fsdecode(job.output).encode(errors="backslashreplace").decode(),
+        "history": [{"time": seconds(at_ns), "event": event} for at_ns, event in job.history],
+    }
+
+
+def seconds(time_ns: int | None) -> float | None:
+    return time_ns / SECOND_NS if time_ns else None
+
+
+@click.command()
+@job_argument
+@json_option
+def why(job_id: int, as_json: bool) -> None:
+    """Explain why a job is pending, and when it should start.
+
+    For an array, it explains the first pending task. For any other job, it says what became of it.
+
+    \b
+    Example:
+      xce why 7
+    """
+    from xce.why import describe_pending
+
+    with Client() as client:
+        pending = client.jobs(job_id, states=[JobState.PENDING], limit=1)
+        answer = client.why(pending[0].id) if pending else None
+        (job,) = client.jobs(pending[0].id if pending else job_id, limit=1)
+    if as_json:
+        found = {"explanation": answer and answer.explanation, "forecast": answer and answer.forecast}
+        print_json(_record(job) | found)
+        return
+    if answer and answer.explanation and job.state is JobState.PENDING:
+        lines = describe_pending(answer.explanation, answer.forecast, answer.now_ns)
+        if job.begin_ns > answer.now_ns:
+            lines.insert(1, f"  Begin time:     {format_time(job.begin_ns)}")
+    else:
+        lines = [describe_state(job)]
+    lines += [f"  {format_time(at_ns)}  {event}" for at_ns, event in job.history]
+    click.echo(printable("\n".join(lines)))

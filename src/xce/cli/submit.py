@@ -1,0 +1,145 @@
+"""`xce submit`. An option on the command line wins over the same one in a script; dependencies add up."""
+
+import os
+import time
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from xce.cli.arguments import DURATION, PRIORITY, Checked, complete_job, complete_queue, parse_ids
+from xce.cli.base import printable, warn
+from xce.client import Client, InputError
+from xce.client.arrays import parse_array
+from xce.client.scripts import find_program, read_script
+from xce.core.specs import MAX_SLOTS
+from xce.times import parse_time
+from xce.units import format_duration, format_size, parse_duration, parse_size
+
+if TYPE_CHECKING:
+    from xce.wire.requests import Submitted
+
+Options = dict[str, Any]
+
+_PARENTS: Options = {"multiple": True, "metavar": "ID", "callback": parse_ids, "shell_complete": complete_job}
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-n", "--slots", type=click.IntRange(1, MAX_SLOTS), metavar="N", help="Slots (CPUs); 1 if not given."
+)
+@click.option("-q", "--queue", metavar="QUEUE", shell_complete=complete_queue, help="The queue to wait in.")
+@click.option("-R", "--resreq", metavar="TEXT", help="Other needs, such as 'select[ib] span[hosts=2]'.")
+@click.option("--mem", type=Checked("size", parse_size), help="Memory on each host, such as 4G.")
+@click.option("--gpus", type=click.IntRange(0, MAX_SLOTS), metavar="N", help="GPUs on each host.")
+@click.option("-t", "--time", type=DURATION, help="End it after this long, such as 90m.")
+@click.option("--priority", type=PRIORITY, metavar="P", help="Higher goes first within its queue.")
+@click.option("--name", help="What listings call it.")
+@click.option("--project", help="The project that it counts against.")
+@click.option(
+    "--array", type=Checked("indices", parse_array), help="One task per index: 1-100%10 runs ten at a time."
+)
+@click.option("--after", **_PARENTS, help="Start only if this job ends well. Repeatable.")
+@click.option("--after-any", **_PARENTS, help="Start once this job has ended. Repeatable.")
+@click.option(
+    "--begin",
+    type=Checked("time", lambda text: parse_time(text, time.time_ns())),
+    help="Start no sooner than this: 18:00, +2h or a date.",
+)
+@click.option("--hold", is_flag=True, help="Keep it pending until `xce release`.")
+@click.option("--rerunnable", is_flag=True, help="Run it again if its host is lost.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(readable=False),
+    metavar="FILE",
+    help="Its output; by default xce-%j.out (%j: its id).",
+)
+@click.option("--parsable", is_flag=True, help="Print the id alone.")
+@click.option("--wait", is_flag=True, help="Return when it ends; exit 1 unless it ends well.")
+@click.argument("command", nargs=-1, required=True, type=click.Path(readable=False))
+@click.pass_context
+def submit(ctx: click.Context, command: tuple[str, ...], **_: object) -> None:
+    """Submit a command or a job script.
+
+    The job runs in this directory, with this environment. A job script gives these same options in
+    `#XCE` lines before its first command.
+
+    \b
+    Examples:
+      xce submit -n 4 --mem 8G --time 2h -- python train.py --epochs 10
+      xce submit --array 1-100%10 -- sh -c './fit $XCE_ARRAY_INDEX'
+      xce submit job.sh
+    """
+    options: Options = {}
+    if script := read_script(command[0]):
+        for number, words in script.directives:
+            options = _merged(options, _directive(words, f"{command[0]}, line {number}"))
+        for warning in script.warnings:
+            warn(warning)
+    else:
+        _check_program(command[0])
+    options = _merged(options, _given(ctx))
+    parsable, wait = options.pop("parsable", False), options.pop("wait", False)
+    with Client() as client:
+        job = client.submit(command, script=script.text if script else b"", **options)
+        click.echo(job.id if parsable else printable(_receipt(job, options)))
+        if job.obstacle:
+            warn(
+                f"job {job.id} can never run as the cluster stands: {job.obstacle}\n"
+                f"It waits in case that changes; `xce cancel {job.id}` withdraws it."
+            )
+        if wait:
+            from xce.cli.control import wait_and_report
+
+            wait_and_report(client, [job.id], quiet=parsable)
+
+
+def _given(ctx: click.Context) -> Options:
+    return {
+        name: value
+        for name, value in ctx.params.items()
+        if name != "command" and ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE
+    }
+
+
+def _merged(earlier: Options, later: Options) -> Options:
+    parents = {name: earlier.get(name, ()) + later.get(name, ()) for name in ("after", "after_any")}
+    return earlier | later | parents
+
+
+def _directive(words: list[str], place: str) -> Options:
+    options: list[click.Parameter] = [param for param in submit.params if isinstance(param, click.Option)]
+    try:
+        return _given(
+            click.Command("#XCE", params=options, add_help_option=False).make_context("#XCE", words)
+        )
+    except click.UsageError as error:
+        raise InputError(f"{place}: {error.format_message()}") from None
+
+
+def _check_program(word: str) -> None:
+    """Catch a command that cannot start now, and not after hours in the queue."""
+    if find_program(word):
+        return
+    if os.path.isfile(word):
+        raise InputError(
+            f"{word} cannot be run by that name; put its interpreter first (as in `python {word}`), "
+            "or make it executable and give its path"
+        )
+    if len(word.split()) != 1:
+        raise InputError(f"there is no program {word!r}; for a line of shell, submit `-- sh -c LINE`")
+    warn(f"there is no program {word} here; the job will fail unless its host has one")
+
+
+def _receipt(job: "Submitted", options: Options) -> str:
+    """Say what was understood, so that `--time 90` (seconds) or `--mem 4` (MiB) does not pass unseen."""
+    facts = [f"{job.tasks:,} tasks"] if job.tasks else []
+    if options.get("slots", 1) > 1:
+        facts.append(f"{options['slots']} slots")
+    if "mem" in options:
+        facts.append(f"{format_size(parse_size(options['mem']))} of memory")
+    if "time" in options:
+        facts.append(f"up to {format_duration(parse_duration(options['time']))}")
+    details = f" ({', '.join(facts)})" if facts else ""
+    return f"Submitted {'array' if job.tasks else 'job'} {job.id} to queue {job.queue}{details}."

@@ -1,0 +1,37 @@
+"""A job's state in a sentence."""
+
+from xce.core.specs import JobState
+from xce.times import format_time
+from xce.units import format_duration
+from xce.wire.requests import JobInfo
+
+_ENDINGS = {
+    JobState.DONE: "ended well",
+    JobState.FAILED: "failed",
+    JobState.TIMEOUT: "reached its time limit",
+    JobState.CANCELLED: "was cancelled",
+    JobState.LOST: "was lost",
+}
+
+
+def describe_state(job: JobInfo) -> str:
+    words = [f"Job {job.id} ({full_name(job)})"]
+    if job.state is JobState.PENDING:
+        words.append("is pending")
+    elif job.state is JobState.RUNNING:
+        words.append(f"has been running on {job.hosts} since {format_time(job.start_ns)}")
+    else:
+        words.append(_ENDINGS[job.state])
+        if job.state is JobState.FAILED and job.exit_code >= 0:
+            words.append(f"with exit code {job.exit_code}")
+        ran = f"after {format_duration(job.end_ns - job.start_ns)}"
+        words.append(ran if job.start_ns else "before it started")
+    return " ".join(words) + (f": {job.reason}." if job.reason else ".")
+
+
+def full_name(job: JobInfo) -> str:
+    return f"{job.name}[{job.index}]" if job.array_id else job.name
+
+
+def count_of(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
