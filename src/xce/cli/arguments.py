@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import click
 
@@ -14,14 +13,14 @@ from xce.wire.requests import MAX_IDS
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
 
 
-class Checked(click.ParamType):
+class Checked(click.types.StringParamType):
     """Text that a parser accepts. Checking it here lets the error name the option."""
 
     def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name = name
         self._parse = parse
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         try:
             self._parse(value)
         except InputError as error:

@@ -44,7 +44,7 @@ def wait_and_report(
         sys.exit(_INTERRUPTED)
     total = sum(counts.values())
     bad_states = [state for state in counts if state is not JobState.DONE]
-    lines = []
+    lines: list[str] = []
     if total == 1 or bad_states:
         lines += map(describe_state, client.jobs(*ids, states=bad_states, limit=_MOST_FAILURES))
     if total > 1:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from xce.arrays import parse_array
 from xce.cli.arguments import DURATION, PRIORITY, Checked, complete_job, complete_queue, parse_ids
 from xce.cli.base import printable, warn
 from xce.client import Client, InputError
-from xce.client.arrays import parse_array
 from xce.client.scripts import find_program, read_script
 from xce.core.specs import MAX_SLOTS
 from xce.times import parse_time
@@ -59,7 +59,7 @@ _PARENTS: Options = {"multiple": True, "metavar": "ID", "callback": parse_ids, "
 @click.option("--wait", is_flag=True, help="Return when it ends; exit 1 unless it ends well.")
 @click.argument("command", nargs=-1, required=True, type=click.Path(readable=False))
 @click.pass_context
-def submit(ctx: click.Context, command: tuple[str, ...], **_: object) -> None:
+def submit(ctx: click.Context, /, command: tuple[str, ...], **_: object) -> None:
     """Submit a command or a job script.
 
     The job runs in this directory, with this environment. A job script gives these same options in

@@ -102,7 +102,7 @@ class Client:
         indices: tuple[int, ...] = ()
         throttle = 0
         if array:
-            from xce.client.arrays import parse_array
+            from xce.arrays import parse_array
 
             indices, throttle = parse_array(array)
         submission = requests.Submit(

@@ -3,8 +3,8 @@
 import re
 
 from xce.errors import InputError
-from xce.wire.requests import MAX_ARRAY_TASKS
 
+MAX_TASKS = 1_000_000  # to read; a live cluster has a limit of its own
 MAX_INDEX = (1 << 31) - 1
 
 _FORMS = "write it as 1-100, 0-90:10 (a step), 1,5,20-30 (a list), and add %10 to run ten at a time"
@@ -32,7 +32,7 @@ def parse_array(text: str) -> tuple[tuple[int, ...], int]:
             raise refuse(f"has an index over the limit of {MAX_INDEX:,}")
         tasks = range(first, last + 1, step)
         named += len(tasks)
-        if named > MAX_ARRAY_TASKS:
-            raise refuse(f"has more than the limit of {MAX_ARRAY_TASKS:,} tasks; submit several arrays")
+        if named > MAX_TASKS:
+            raise refuse(f"has more than the limit of {MAX_TASKS:,} tasks; submit several arrays")
         indices.update(tasks)
     return tuple(sorted(indices)), int(throttle or 0)
