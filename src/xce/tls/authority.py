@@ -18,10 +18,9 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from xce.errors import InputError
 from xce.tls.credentials import SERVER_NAME
-from xce.tls.identity import Role, format_serial
+from xce.tls.identity import DEFAULT_DAYS, Role, format_serial
 
 AUTHORITY_DAYS = 30 * 365
-DEFAULT_DAYS = 5 * 365
 CLOCK_SKEW = timedelta(days=1)
 
 

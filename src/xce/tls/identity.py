@@ -5,6 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
+DEFAULT_DAYS = 5 * 365  # that a certificate lasts
+
 
 class Role(StrEnum):
     CONTROLLER = "controller"

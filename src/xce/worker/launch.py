@@ -7,31 +7,20 @@ which does not copy the worker. Any other is forked, and takes the same steps in
 
 import errno
 import os
-import pwd
-import resource
 import shutil
-import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 from msgspec import Struct
 
+from xce.worker import accounts
 from xce.worker.cgroups import JobCgroup
 
 CANNOT_START = 126
 NOT_FOUND = 127
 _MAX_COMPLAINT_BYTES = 2000  # well within what a pipe holds, so writing it never blocks
 _OWN_FILES = (b"/dev/std", b"/dev/fd/", b"/proc/")  # what these name depends on who opens them
-_CHANGED_SIGNALS = (
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGPIPE,
-    signal.SIGTERM,
-    signal.SIGCHLD,
-    signal.SIGXFSZ,
-)
 
 T = TypeVar("T")
 
@@ -44,6 +33,7 @@ class Command(Struct, frozen=True, gc=False):
     output: bytes  # takes both standard output and standard error
     append: bool = False
     umask: int = 0o077
+    script: bytes = b""  # run this text; argv[0] is then only its name
 
 
 class LaunchError(Exception):
@@ -52,40 +42,23 @@ class LaunchError(Exception):
         self.exit_code = exit_code
 
 
-class Launcher:
-    """Starts commands in sessions of their own. The process's standard input becomes theirs."""
+def launch(command: Command, own_user: str, cgroup: JobCgroup | None) -> tuple[int, int | None]:
+    """Start a command in a session of its own, with this process's standard input.
 
-    def __init__(self) -> None:
-        self.own_user = login_name()
-        self.is_root = os.geteuid() == 0
-
-    def start(self, command: Command, cgroup: JobCgroup | None = None) -> tuple[int, int | None]:
-        """Return the pid and, if failure is still possible, a pipe for `read_complaint` once it has ended."""
-        if command.user != self.own_user:
-            return _fork(command, self._account(command.user), cgroup)
-        if cgroup is not None or command.output.startswith(_OWN_FILES):
-            return _fork(command, None, cgroup)
-        umask = os.umask(command.umask)
-        try:
-            return _execute(command, _spawn), None
-        finally:
-            os.umask(umask)
-            os.chdir("/")
-
-    def _account(self, user: str) -> pwd.struct_passwd:
-        if not self.is_root:
-            raise LaunchError(f"this worker is not root, so it runs only the jobs of {self.own_user}")
-        try:
-            return pwd.getpwnam(user)
-        except KeyError:
-            raise LaunchError(f"the host has no user {user}; add the account there") from None
-
-
-def login_name() -> str:
+    Returns its pid and, if it may yet fail to start, a pipe for `read_complaint` once it has ended.
+    """
+    if command.user != own_user or cgroup is not None or command.output.startswith(_OWN_FILES):
+        return _fork(command, cgroup)
+    umask = os.umask(command.umask)
     try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())
+        return _execute(command, _spawn), None
+    finally:
+        os.umask(umask)
+        os.chdir("/")
+
+
+def exit_code_of(error: Exception) -> int:
+    return error.exit_code if isinstance(error, LaunchError) else CANNOT_START
 
 
 def read_complaint(pipe: int) -> str:
@@ -150,7 +123,7 @@ def _failure(verb: str, path: bytes, error: Exception) -> str:
 def _spawn(program: bytes, argv: Sequence[bytes], env: Mapping[bytes, bytes], output: int) -> int:
     redirections = [(os.POSIX_SPAWN_DUP2, output, 1), (os.POSIX_SPAWN_DUP2, output, 2)]
     return os.posix_spawn(
-        program, list(argv), env, file_actions=redirections, setsid=True, setsigdef=_CHANGED_SIGNALS
+        program, list(argv), env, file_actions=redirections, setsid=True, setsigdef=accounts.CHANGED_SIGNALS
     )
 
 
@@ -160,46 +133,24 @@ def _replace_self(program: bytes, argv: Sequence[bytes], env: Mapping[bytes, byt
     os.execve(program, list(argv), env)
 
 
-def _fork(command: Command, owner: pwd.struct_passwd | None, cgroup: JobCgroup | None) -> tuple[int, int]:
+def _fork(command: Command, cgroup: JobCgroup | None) -> tuple[int, int]:
     reading, writing = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-    # Until the child drops the worker's handlers, a signal to it would be taken for one to the worker.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, _CHANGED_SIGNALS)
+
+    def become_the_job() -> int:
+        try:
+            if cgroup is not None:
+                cgroup.enter()
+            accounts.become(command.user)
+            os.umask(command.umask)
+            _execute(command, _replace_self)
+        except (LaunchError, OSError) as error:
+            os.write(writing, str(error).encode(errors="replace")[:_MAX_COMPLAINT_BYTES])
+            return exit_code_of(error)
+
     try:
-        pid = os.fork()
-        if pid == 0:
-            _become_job(command, owner, cgroup, writing)
+        return accounts.fork(become_the_job, keep=writing), reading
     except OSError:
         os.close(reading)
         raise
     finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         os.close(writing)
-    return pid, reading
-
-
-def _become_job(
-    command: Command, owner: pwd.struct_passwd | None, cgroup: JobCgroup | None, complaints: int
-) -> NoReturn:
-    exit_code = CANNOT_START
-    try:
-        os.setsid()
-        for number in _CHANGED_SIGNALS:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        if cgroup is not None:
-            cgroup.enter()
-        if owner is not None:
-            os.initgroups(owner.pw_name, owner.pw_gid)
-            os.setgid(owner.pw_gid)
-            os.setuid(owner.pw_uid)
-        os.dup2(0, 1)  # no name for the output may reach the worker's own files
-        os.dup2(0, 2)
-        os.closerange(3, complaints)
-        os.closerange(complaints + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-        os.umask(command.umask)
-        _execute(command, _replace_self)
-    except Exception as error:
-        exit_code = error.exit_code if isinstance(error, LaunchError) else CANNOT_START
-        os.write(complaints, str(error).encode(errors="replace")[:_MAX_COMPLAINT_BYTES])
-    finally:
-        os._exit(exit_code)

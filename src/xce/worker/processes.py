@@ -31,9 +31,9 @@ def adopt_orphans() -> None:
         raise OSError(ctypes.get_errno(), "cannot adopt the orphaned processes of jobs")
 
 
-def tags_for(worker: str) -> range:
-    """Return the tags that belong to the worker known by this text, in this run and in any other."""
-    first = (1 << 31 | zlib.crc32(os.fsencode(worker))) << _SERIAL_BITS
+def tags_for(folder: str, host: str) -> range:
+    """Return the tags of the worker with this cluster directory and host name, in this run or any other."""
+    first = (1 << 31 | zlib.crc32(os.fsencode(f"{os.path.realpath(folder)}/{host}"))) << _SERIAL_BITS
     return range(first, first + (1 << _SERIAL_BITS))
 
 
@@ -101,22 +101,23 @@ def measure(pids: Iterable[int]) -> tuple[int, int]:
 
 
 def clear_leftovers(tags: range, grace_s: float) -> int:
-    """End what an earlier worker with these tags left running. Return how many there were, once all are gone."""
-    first = left = _leftovers(tags)
+    """End what an earlier worker with these tags left running, and return how many there were."""
+    first = left = tagged(tags)
     send_signal(left, signal.SIGTERM)
     send_signal(left, signal.SIGCONT)
     force_at = time.monotonic() + grace_s
     while left:
         time.sleep(0.05)
-        left = _leftovers(tags)
+        left = tagged(tags)
         if time.monotonic() >= force_at:
             send_signal(left, signal.SIGKILL)
     return len(first)
 
 
-def _leftovers(tags: range) -> set[int]:
-    tagged = (pid for pid in psutil.pids() if tag_of(pid) in tags)
-    return {pid for pid in with_descendants(tagged) if pid != os.getpid() and _can_end(pid)}
+def tagged(tags: range) -> set[int]:
+    """Return the live processes, other than this one, that carry one of these tags or descend from one."""
+    roots = (pid for pid in psutil.pids() if tag_of(pid) in tags)
+    return {pid for pid in with_descendants(roots) if pid != os.getpid() and _can_end(pid)}
 
 
 def _can_end(pid: int) -> bool:

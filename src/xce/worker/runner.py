@@ -2,7 +2,7 @@
 
 An attempt is over only when its whole process tree is, so its slots are never given out while something
 of it still runs. Ending a tree is polite first (SIGTERM) and forced after the grace period. The runner
-reaps every child of this process: nothing else here may start one while it is in use.
+reaps every child of this process, so nothing else here may wait for one.
 """
 
 import asyncio
@@ -15,26 +15,28 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from xce.units import format_size
-from xce.worker import processes
+from xce.wire.working import Attempt
+from xce.worker import accounts, processes
 from xce.worker.cgroups import Cgroups, JobCgroup
-from xce.worker.launch import CANNOT_START, Command, Launcher, LaunchError, read_complaint
+from xce.worker.launch import Command, LaunchError, exit_code_of, launch, read_complaint
+from xce.worker.scripts import remove_script, with_script_file
 
 LINGER_S = 0.5  # for what outlives a job's command by a moment, such as a `tee` of its output
 _KILL_AGAIN_S = 0.1
-
-Attempt = tuple[int, int]  # job id, attempt number
 
 
 class Ending(Enum):
     EXITED = auto()
     TIMED_OUT = auto()
-    STOPPED = auto()
+    STOPPED = auto()  # by the controller
+    ABANDONED = auto()  # by a worker that is shutting down
 
 
 @dataclass(eq=False, slots=True)
 class Run:
     attempt: Attempt
     tag: int
+    output: bytes
     pid: int = 0
     exit_code: int | None = None  # of the first process
     ending: Ending = Ending.EXITED
@@ -46,6 +48,7 @@ class Run:
     timer: asyncio.TimerHandle | None = None  # the next step towards ending it
     cgroup: JobCgroup | None = None
     complaints: int | None = None
+    script_folder: str = ""
 
 
 class Runner:
@@ -53,9 +56,10 @@ class Runner:
         self, on_end: Callable[[list[Run]], None], tags: range, grace_s: float, cgroups: Cgroups | None = None
     ) -> None:
         self.runs: dict[Attempt, Run] = {}
-        self.launcher = Launcher()
+        self._own_user = accounts.login_name()
         self._on_end = on_end
-        self._tags = (tags[serial % len(tags)] for serial in itertools.count())
+        self._tags = tags
+        self._serials = itertools.count()
         self._grace_s = grace_s
         self._cgroups = cgroups
         self._leaders: dict[int, Run] = {}  # by the pid of the first process, until that is reaped
@@ -66,14 +70,18 @@ class Runner:
         processes.adopt_orphans()
 
     def start(self, attempt: Attempt, command: Command, limit_ns: int = 0, mem_mib: int = 0) -> None:
-        run = self.runs[attempt] = Run(attempt, next(self._tags))
+        run = self.runs[attempt] = Run(
+            attempt, self._tags[next(self._serials) % len(self._tags)], command.output
+        )
         processes.hand_down(run.tag)
         try:
             if mem_mib and self._cgroups:
                 run.cgroup = self._cgroups.limit("job-{}.{}".format(*attempt), mem_mib)
-            run.pid, run.complaints = self.launcher.start(command, run.cgroup)
+            if command.script:
+                command, run.script_folder = with_script_file(command, self._tags)
+            run.pid, run.complaints = launch(command, self._own_user, run.cgroup)
         except (LaunchError, OSError) as error:
-            run.exit_code = error.exit_code if isinstance(error, LaunchError) else CANNOT_START
+            run.exit_code = exit_code_of(error)
             run.message = str(error)
             self._exited.append(run)
             self._loop.call_soon(self.collect)
@@ -82,9 +90,9 @@ class Runner:
         if limit_ns:
             self._set_timer(run, limit_ns / 1e9, self._terminate, Ending.TIMED_OUT)
 
-    def stop(self, attempt: Attempt) -> None:
+    def stop(self, attempt: Attempt, ending: Ending) -> None:
         if attempt in self.runs:
-            self._terminate(self.runs[attempt], Ending.STOPPED)
+            self._terminate(self.runs[attempt], ending)
 
     def usage(self, run: Run) -> tuple[int, int]:
         """Return the CPU nanoseconds that a run has used so far, and the MiB that it holds now."""
@@ -178,6 +186,8 @@ class Runner:
     def _close(self, run: Run) -> None:
         del self.runs[run.attempt]
         self._clear_timer(run)
+        if run.script_folder:
+            remove_script(run.script_folder)
         if run.complaints is not None:
             run.message = read_complaint(run.complaints)
         if run.cgroup is not None:

@@ -1,0 +1,83 @@
+"""`xce worker`: the daemon that runs jobs on one host."""
+
+import logging
+import os
+import re
+
+import click
+
+from xce.config.hosts import read_host
+from xce.config.section import Section
+from xce.core.specs import MAX_SLOTS
+from xce.errors import InputError
+from xce.units import parse_duration, parse_size
+from xce.wire.messages import WORKER
+from xce.wire.route import Route
+
+
+@click.command()
+@click.option("--credentials", metavar="FILE", help="Join the cluster that issued this file, over TLS.")
+@click.option("--name", help="The host's name. Default: the certificate's, or the machine's.")
+@click.option("--slots", type=click.IntRange(1, MAX_SLOTS), help="Slots to offer. Default: one for each CPU.")
+@click.option("--mem", metavar="SIZE", help="Memory to offer. Default: all of it.")
+@click.option(
+    "--gpus",
+    metavar="LIST",
+    help="GPUs to offer, by index or UUID, or `none`. Default: CUDA_VISIBLE_DEVICES, or all.",
+)
+@click.option("--resource", "resources", multiple=True, metavar="NAME=N", help="For rusage[]. Repeatable.")
+@click.option(
+    "--attribute", "attributes", multiple=True, metavar="NAME=VALUE", help="For select[]. Repeatable."
+)
+@click.option("--grace", default="10s", show_default=True, metavar="TIME", help="From SIGTERM to SIGKILL.")
+@click.option(
+    "--usage-interval", default="10s", show_default=True, metavar="TIME", help="Between usage reports."
+)
+def worker(
+    credentials: str | None,
+    name: str | None,
+    slots: int | None,
+    mem: str | None,
+    gpus: str | None,
+    resources: tuple[str, ...],
+    attributes: tuple[str, ...],
+    grace: str,
+    usage_interval: str,
+) -> None:
+    """Run jobs on this host, in the foreground.
+
+    As root it runs each job as its owner; otherwise it runs only its own user's. SIGTERM or Ctrl-C makes
+    it finish its jobs and leave. A second one ends them at once.
+
+    \b
+    Example:
+      xce worker --credentials node1.pem --gpus 2,3 --attribute ib=true
+    """
+    from xce.worker.daemon import serve
+    from xce.worker.host import describe_host, find_gpus, host_name
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    given = read_host(
+        "", Section({"slots": 1, "resources": _pairs(resources), "attributes": _pairs(attributes)})
+    )
+    amounts = given.resources | ({"mem": parse_size(mem)} if mem else {})
+    grace_s, interval_s = parse_duration(grace) / 1e9, parse_duration(usage_interval) / 1e9
+    if interval_s < 0.05:
+        raise InputError("--usage-interval must be at least 50ms")
+    route = Route(WORKER, credentials=credentials)
+    if name and route.name and name != route.name:
+        raise InputError(f"the credentials are for the host {route.name}, not {name}; leave out --name")
+    devices = find_gpus(os.environ.get("CUDA_VISIBLE_DEVICES") if gpus is None else gpus)
+    host = describe_host(name or route.name or host_name(), slots, devices, amounts, given.attributes)
+    serve(route, host, devices, grace_s, interval_s)
+
+
+def _pairs(options: tuple[str, ...]) -> dict[str, object]:
+    pairs: dict[str, object] = {}
+    for option in options:
+        name, equals, text = (part.strip() for part in option.partition("="))
+        if not equals:
+            raise InputError(f"{option[:60]!r} has no value; write it as NAME=VALUE")
+        is_number = re.fullmatch(r"-?\d{1,18}", text)
+        pairs[name] = int(text) if is_number else {"true": True, "false": False}.get(text.lower(), text)
+    return pairs

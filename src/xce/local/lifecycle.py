@@ -1,0 +1,186 @@
+"""Bringing a local cluster up and down. One such command works on a directory at a time.
+
+Both start from what is alive, not from what should be, so either can follow any crash or itself.
+"""
+
+import fcntl
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from xce.config.cluster import load_cluster
+from xce.core.config import Config
+from xce.directory import ClusterDirectory
+from xce.errors import InputError, XceError
+from xce.local.starter import starter_config
+from xce.local.state import Options, Process, State, load_state
+from xce.local.supervisor import start_detached
+from xce.wire.administration import PushConfig
+from xce.wire.blocking import BlockingLink, NoCluster
+from xce.wire.messages import CLIENT, Message
+from xce.wire.requests import GetStatus, HostInfo, HostList, ListHosts, Status
+from xce.wire.route import Disconnected, Route
+from xce.worker import processes
+from xce.worker.host import host_name
+
+READY_TIMEOUT_S = 300  # a store of a million jobs takes a while to load
+STOP_TIMEOUT_S = 30
+_POLL_S = 0.02
+
+
+def up(directory: ClusterDirectory, options: Options, config: Config | None) -> bool:
+    """Return once the cluster takes jobs, and say whether it had to be started."""
+    directory.create()
+    with _exclusive(directory):
+        state = load_state(directory)
+        running = state.running()
+        if running and options != state.options:
+            raise XceError(
+                "the cluster is already up with other options; run `xce down` first to change them"
+            )
+        if "controller" not in running and _status(directory):
+            raise XceError(f"a controller that `xce up` did not start is running in {directory.path}")
+        try:
+            if "supervisor" not in running:
+                _start_supervisor(directory, State(options, running))
+            status = _wait_until_ready(directory, deaths_allowed=3 if running else 0)
+            if config is None and not status.configured:
+                config = _first_config(directory)
+            if config is not None:
+                _request(directory, PushConfig(config))
+        except BaseException:
+            if not running:
+                _stop(directory, force=False)
+            raise
+        return not running
+
+
+def down(directory: ClusterDirectory, force: bool) -> bool:
+    """Stop the cluster, and say whether any of it was running."""
+    if not os.path.isdir(directory.path):
+        return False
+    with _exclusive(directory):
+        running = load_state(directory).running()
+        status = _status(directory)
+        if status and "controller" not in running and "supervisor" not in running:
+            raise XceError(
+                f"`xce up` did not start the controller in {directory.path}; stop it as it was started"
+            )
+        if status and not running.keys() & {"worker", "supervisor"}:
+            status = None  # with no worker to report, only the processes themselves tell
+        busy = status.running if status else _job_processes(directory, running)
+        if busy and not force:
+            raise XceError("jobs are running; wait for them, or end them with `xce down --force`")
+        _stop(directory, force)
+        return bool(running or busy)
+
+
+def own_host(directory: ClusterDirectory) -> HostInfo | None:
+    reply = _request(directory, ListHosts())
+    assert isinstance(reply, HostList)
+    return next((host for host in reply.hosts if host.spec.name == host_name()), None)
+
+
+@contextmanager
+def _exclusive(directory: ClusterDirectory) -> Iterator[None]:
+    if os.path.exists(directory.credentials) or os.environ.get("XCE_CREDENTIALS"):
+        raise InputError(
+            f"XCE_CREDENTIALS or {directory.credentials} leads to a remote cluster; "
+            "for a local one, unset the first and point XCE_DIR at another directory"
+        )
+    with open(directory.file("local.lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _start_supervisor(directory: ClusterDirectory, state: State) -> None:
+    state.save(directory)
+    child = start_detached([sys.executable, "-P", "-m", "xce.local.supervisor"], directory, "supervisor")
+    try:
+        _wait(lambda: "supervisor" in load_state(directory).running() or child.poll() is not None, None)
+    except BaseException:
+        child.terminate()
+        child.wait()
+        raise
+
+
+def _wait_until_ready(directory: ClusterDirectory, deaths_allowed: int) -> Status:
+    deadline = time.monotonic() + READY_TIMEOUT_S
+    while time.monotonic() < deadline:
+        status = _status(directory)
+        state = load_state(directory)
+        running = state.running()
+        if status and status.scheduler_connected and "worker" in running:
+            host = own_host(directory)
+            if host and host.state not in ("away", "lost"):
+                return status
+        failed = [
+            name for name, count in state.exits.items() if name not in running and count > deaths_allowed
+        ]
+        for name in failed if "supervisor" in running else ["supervisor"]:
+            last_line = Path(directory.log(name)).read_text(errors="replace").strip().rpartition("\n")[2]
+            raise XceError(
+                f"the {name} did not start: {last_line.removeprefix('error: ')}\nSee {directory.log(name)}"
+            )
+        time.sleep(_POLL_S)
+    raise XceError(f"the cluster is not ready after {READY_TIMEOUT_S} s; see the logs in {directory.logs}")
+
+
+def _first_config(directory: ClusterDirectory) -> Config:
+    if not os.path.exists(directory.config):
+        Path(directory.config).write_text(starter_config())
+    return load_cluster(directory.config).config
+
+
+def _stop(directory: ClusterDirectory, force: bool) -> None:
+    """The scheduler goes before the worker, so no pending job is started only to be ended."""
+    _end(load_state(directory).processes.get("supervisor"), signal.SIGTERM, STOP_TIMEOUT_S)
+    running = load_state(directory).running()
+    _end(running.get("scheduler"), signal.SIGTERM, STOP_TIMEOUT_S)
+    if force:
+        _end(running.get("worker"), signal.SIGQUIT, STOP_TIMEOUT_S)
+        processes.clear_leftovers(processes.tags_for(directory.path, host_name()), grace_s=10)
+    else:
+        _end(running.get("worker"), signal.SIGTERM, None)
+    _end(running.get("controller"), signal.SIGTERM, STOP_TIMEOUT_S)
+
+
+def _end(process: Process | None, number: int, patience_s: float | None) -> None:
+    if process is not None:
+        process.signal(number)
+        process.signal(signal.SIGCONT)
+        if not _wait(lambda: not process.alive(), patience_s):
+            process.signal(signal.SIGKILL)
+            _wait(lambda: not process.alive(), None)
+
+
+def _wait(condition: Callable[[], bool], patience_s: float | None) -> bool:
+    began = time.monotonic()
+    while not condition():
+        if patience_s is not None and time.monotonic() - began > patience_s:
+            return False
+        time.sleep(_POLL_S)
+    return True
+
+
+def _job_processes(directory: ClusterDirectory, running: dict[str, Process]) -> int:
+    tagged = processes.tagged(processes.tags_for(directory.path, host_name()))
+    return len(tagged - {process.pid for process in running.values()})
+
+
+def _request(directory: ClusterDirectory, message: Message, patience_s: float = 30) -> Message:
+    with closing(BlockingLink(Route(CLIENT, directory), patience_s)) as link:
+        return link.request(message)
+
+
+def _status(directory: ClusterDirectory) -> Status | None:
+    try:
+        reply = _request(directory, GetStatus(), patience_s=0)
+    except (NoCluster, Disconnected):
+        return None
+    assert isinstance(reply, Status)
+    return reply

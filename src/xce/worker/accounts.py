@@ -1,0 +1,70 @@
+"""Acting as a job's owner. A root worker can become anyone; any other worker is only ever itself."""
+
+import os
+import pwd
+import resource
+import signal
+from collections.abc import Callable
+from typing import Final, NoReturn
+
+# The worker handles or ignores these, or may have been started ignoring them. Its children must not.
+CHANGED_SIGNALS: Final = (
+    signal.SIGHUP,
+    signal.SIGINT,
+    signal.SIGQUIT,
+    signal.SIGPIPE,
+    signal.SIGTERM,
+    signal.SIGCHLD,
+    signal.SIGXFSZ,
+)
+
+
+def login_name() -> str:
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
+
+
+def become(user: str) -> None:
+    """Take on a user's rights for good, and no others. Raises `PermissionError` with a message for them."""
+    if user == login_name():
+        return
+    if os.geteuid() != 0:
+        raise PermissionError(f"this worker is not root, so it acts only for {login_name()}")
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        raise PermissionError(f"the host has no user {user}; add the account there") from None
+    os.initgroups(user, account.pw_gid)
+    os.setgid(account.pw_gid)
+    os.setuid(account.pw_uid)
+
+
+def fork(work: Callable[[], int], keep: int) -> int:
+    """Run `work` in a child with a session of its own and none of the worker's files but `keep`.
+
+    Returns the child's pid. What `work` returns is its exit status.
+    """
+    # Until the child drops the worker's handlers, a signal to it would be taken for one to the worker.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, CHANGED_SIGNALS)
+    try:
+        return os.fork() or _run_child(work, keep)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _run_child(work: Callable[[], int], keep: int) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        for number in CHANGED_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        os.dup2(0, 1)
+        os.dup2(0, 2)
+        os.closerange(3, keep)
+        os.closerange(keep + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        status = work()
+    finally:
+        os._exit(status)

@@ -1,0 +1,231 @@
+"""A cluster of real processes, for every live test.
+
+    with LiveCluster(tmp_path).start(slots=2) as cluster:
+        job = cluster.submit("sh", "-c", "exit 3")
+        assert cluster.wait(job).exit_code == 3
+
+Each daemon is a child of the test, by name ("controller", "scheduler", "node1", ...), and none restarts
+by itself. Leaving the block kills them and whatever their jobs left. With `tls=True` every peer comes in
+over loopback with a certificate of its own.
+"""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from tests.waiting import wait_until
+from xce.config.cluster import parse_cluster
+from xce.directory import ClusterDirectory
+from xce.local.supervisor import program
+from xce.tls.identity import Role
+from xce.wire.administration import PushConfig
+from xce.wire.blocking import BlockingLink, NoCluster
+from xce.wire.messages import CLIENT, Launch
+from xce.wire.requests import Control, GetStatus, ListHosts, ListJobs, Submit, Wait
+from xce.wire.route import Disconnected, Route
+from xce.worker import processes
+from xce.worker.accounts import login_name
+
+TIMEOUT_S = 60
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def clean_environment(directory):
+    """Return an environment in which this installation's commands find only the cluster in `directory`."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("XCE_", "CUDA_"))}
+    return kept | {"XCE_DIR": str(directory), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+
+def run_command(*argv, env, cwd=None, check=True, **options):
+    """Run `xce`, `xceadmin` or `xcesched` to its end, and return the `CompletedProcess`."""
+    done = subprocess.run(
+        program(*map(str, argv)), env=env, cwd=cwd, capture_output=True, text=True, timeout=120, **options
+    )
+    assert not check or done.returncode == 0, f"{argv} exited {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done
+
+
+def fake_gpus(folder, count):
+    """Put an `nvidia-smi` in `folder` that lists this many GPUs, and return their UUIDs."""
+    uuids = [f"GPU-{index:08}-1111-2222-3333-444444444444" for index in range(count)]
+    rows = "".join(
+        f"echo {index}, {uuid}, NVIDIA H100 80GB HBM3, 81559\n" for index, uuid in enumerate(uuids)
+    )
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{rows}")
+    (folder / "nvidia-smi").chmod(0o755)
+    return uuids
+
+
+class LiveCluster:
+    def __init__(self, folder, tls=False, controllers=1):
+        self.folder = Path(folder)  # where commands and jobs run
+        self.directory = ClusterDirectory(self.folder / "cluster")
+        self.directory.create()
+        self.env = clean_environment(self.directory.path)
+        self.daemons = {}
+        self._launches = {}
+        self._links = []
+        self.authority = None
+        if tls:
+            from xce.tls.authority import Authority
+
+            self.addresses = [f"127.0.0.1:{free_port()}" for _ in range(controllers)]
+            self.authority = Authority.create(self.directory.authority, self.addresses)
+            self.env["XCE_CREDENTIALS"] = self.credentials(login_name(), Role.ADMIN)
+        self.link = self.connect()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def close(self):
+        for link in self._links:
+            link.close()
+        for name in self.daemons:
+            self.kill(name)
+        for name, (argv, _) in self._launches.items():
+            if argv[:2] == ("xce", "worker"):
+                processes.clear_leftovers(processes.tags_for(self.directory.path, name), grace_s=0)
+
+    def start(self, slots=2, workers=1, config=None, scheduler_args=(), worker_args=()):
+        """Start a controller, a scheduler and `node1` and so on, push a TOML config, and wait until ready."""
+        try:
+            self.start_controller()
+            self.start_scheduler(*scheduler_args)
+            for number in range(1, workers + 1):
+                self.start_worker(f"node{number}", f"--slots={slots}", *worker_args)
+            self.wait_ready(workers)
+            if config is not None:
+                self.push_config(config)
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def start_controller(self, *args, name="controller", number=0):
+        """A controller after the first (`number`) has a directory of its own."""
+        if self.authority:
+            address = self.addresses[number]
+            args += ("--listen", address, "--credentials", self.credentials(name, Role.CONTROLLER))
+        env = {"XCE_DIR": str(self.folder / name)} if number else {}
+        self._start(name, ("xce", "controller", *args), env)
+
+    def start_scheduler(self, *args, name="scheduler", env=None):
+        self._start(name, ("xcesched", *args, *self._joining(name, Role.SCHEDULER)), env)
+
+    def start_worker(self, name, *args, env=None):
+        defaults = ("--name", name, "--gpus=none", "--grace=0.5s", *self._joining(name, Role.WORKER))
+        self._start(name, ("xce", "worker", *defaults, *args), env)
+
+    def kill(self, name, number=signal.SIGKILL):
+        """Signal a daemon and wait for it to end. To signal only, use `daemons[name].send_signal`."""
+        self.daemons[name].send_signal(number)
+        return self.daemons[name].wait(TIMEOUT_S)
+
+    def restart(self, name):
+        """Kill a daemon if it is alive, and start it as before."""
+        self.kill(name)
+        self._start(name, *self._launches[name])
+
+    def log(self, name):
+        return Path(self.directory.log(name)).read_text(errors="replace")
+
+    def wait_ready(self, hosts=1):
+        def ready():
+            for name, daemon in self.daemons.items():
+                assert (daemon.poll() or 0) <= 0, f"the {name} has failed:\n{self.log(name)}"
+            with closing(self.connect(patience_s=0)) as link:
+                try:
+                    status = link.request(GetStatus())
+                except (NoCluster, Disconnected):
+                    return False
+            return status.scheduler_connected and status.open_hosts >= hosts
+
+        wait_until(ready, TIMEOUT_S)
+
+    def credentials(self, name, role):
+        """Return the path of a peer's credentials, issuing them the first time."""
+        path = self.directory.file(f"{role}-{name}.pem")
+        if not os.path.exists(path):
+            self.authority.issue(name, role, path)
+        return path
+
+    def connect(self, user=None, patience_s=TIMEOUT_S):
+        """Return a `BlockingLink`: the admin's, or over TLS that of an ordinary `user`."""
+        credentials = self.credentials(user, Role.USER) if user else self.env.get("XCE_CREDENTIALS")
+        self._links.append(BlockingLink(Route(CLIENT, self.directory, credentials), patience_s))
+        return self._links[-1]
+
+    def run(self, *argv, env=None, **options):
+        """Run a command, as in `cluster.run("xce", "jobs", "--json").stdout`. `check=False` lets it fail."""
+        return run_command(*argv, env=self.env | (env or {}), cwd=self.folder, **options)
+
+    def request(self, message):
+        return self.link.request(message)
+
+    def push_config(self, toml):
+        self.request(PushConfig(parse_cluster(toml, "test").config))
+
+    def submit(self, *argv, env=None, cwd=None, output="", script="", link=None, **fields):
+        """Submit a command with any fields of `Submit`, and return its id."""
+        entries = (f"{name}={value}" for name, value in ({"PATH": self.env["PATH"]} | (env or {})).items())
+        launch = Launch(
+            tuple(map(os.fsencode, argv)),
+            os.fsencode(cwd or self.folder),
+            os.fsencode("\0".join(entries)),
+            script.encode(),
+            os.fsencode(output),
+        )
+        return (link or self.link).request(Submit(os.urandom(16), launch, **fields)).id
+
+    def cancel(self, *ids):
+        self.request(Control("cancel", ids))
+
+    def job(self, job_id):
+        """Return a job's `JobInfo`; for an array, its first task's."""
+        return self.request(ListJobs((job_id,))).jobs[0]
+
+    def hosts(self):
+        return {host.spec.name: host for host in self.request(ListHosts()).hosts}
+
+    def wait(self, *ids):
+        """Wait for these jobs to end, and return the first one's `JobInfo`."""
+        counts = self.request(Wait(ids, TIMEOUT_S * 10**9)).counts
+        assert not counts.get("pending") and not counts.get("running"), f"{ids} have not ended: {counts}"
+        return self.job(ids[0])
+
+    def wait_state(self, job_id, state):
+        wait_until(lambda: self.job(job_id).state == state, TIMEOUT_S)
+        return self.job(job_id)
+
+    def output(self, job_id):
+        """Return what a job has written so far."""
+        path = Path(os.fsdecode(self.job(job_id).output))
+        return path.read_text() if path.exists() else ""
+
+    def _joining(self, name, role):
+        return ("--credentials", self.credentials(name, role)) if self.authority else ()
+
+    def _start(self, name, argv, env):
+        self._launches[name] = argv, env
+        with open(self.directory.log(name), "ab") as log:
+            self.daemons[name] = subprocess.Popen(
+                program(*map(str, argv)),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=self.folder,
+                env=self.env | (env or {}),
+                start_new_session=True,
+            )
