@@ -1,0 +1,178 @@
+"""Simulating variants and setting them side by side.
+
+Waits and slowdowns are about the jobs that every variant ran, or a cluster that turns its hardest jobs
+away would look the best. Utilization and makespan are about all that a variant ran.
+"""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from xce.analysis.metrics import measure, start_error
+from xce.analysis.result import Result
+from xce.analysis.run import make_core, rare_collections, run_variant
+from xce.analysis.schedule import Schedule
+from xce.analysis.totals import ends_of
+from xce.analysis.variants import ClusterSource, OwnPicker, Variant, grid, with_load
+from xce.errors import InputError
+from xce.workloads.workload import Workload
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+AS_IT_RAN = "as it ran"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+FilePath = str | os.PathLike[str]
+
+
+class Comparison(Struct, frozen=True):
+    results: list[Result]  # in the order of the variants; the first is the baseline
+    as_it_ran: Result | None  # the history's own start times, if it has them
+    left_out: set[int]  # positions of the jobs that some variant did not run
+
+    def __repr__(self) -> str:
+        return f"Comparison({self.results})"
+
+    def summaries(self) -> list[dict[str, Any]]:
+        """Return a row for each variant, for `pandas.DataFrame`."""
+        return [result.summary() for result in self.results]
+
+    def write_jobs_csv(self, path: FilePath) -> None:
+        """Write a row for each job of each variant. No spreadsheet takes a name in it for a formula."""
+        import csv
+
+        tables = []
+        names: dict[str, None] = {}
+        for result in self.results:
+            columns = result.columns()
+            tables.append(columns | {"variant": [result.name] * len(columns["job_id"])})
+            names |= dict.fromkeys(columns)
+        header = [*names, "variant"]
+        with open(path, "w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+            writer = csv.writer(file)
+            writer.writerow(header)
+            for table in tables:
+                blank = [None] * len(table["job_id"])
+                writer.writerows(zip(*(_inert(table.get(name, blank)) for name in header), strict=True))
+
+    def write_report(self, path: FilePath, title: str = "") -> None:
+        """Write one HTML page that needs no network. It is complete if compared with `detail=True`."""
+        from xce.analysis.report import render_report
+
+        with rare_collections():
+            page = render_report(self, title)
+        with open(path, "w", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(page)
+
+
+def compare(
+    workload: Workload,
+    variants: Sequence[Variant],
+    *,
+    plugins: Sequence[FilePath] = (),
+    executor: "Executor | None" = None,
+    detail: bool = False,
+    record: FilePath | None = None,
+    progress: Callable[[float], None] | None = None,
+) -> Comparison:
+    """Simulate each variant: on `executor`, else in local processes, or in this one if there is only one.
+
+    `detail` also watches for what a report shows. `record` names a new .replay file for a single
+    variant. `progress` is told now and then what fraction is done.
+    """
+    if not variants:
+        raise InputError("there is no variant to simulate; make some with grid()")
+    here = executor is None and len(variants) == 1
+    if record is not None and not here:
+        raise InputError(
+            "a recording holds one simulation, run on this machine; record one variant at a time"
+        )
+    paths = [os.fspath(path) for path in plugins]
+    with rare_collections():
+        workloads = {load: with_load(workload, load) for load in {variant.load for variant in variants}}
+        if here:
+            jobs = len(workload.jobs)
+            ended = (lambda count: progress(count / jobs)) if progress else None
+            path = None if record is None else os.fspath(record)
+            schedules = [run_variant(workloads[variants[0].load], variants[0], paths, detail, path, ended)]
+        else:
+            from xce.analysis.parallel import run_variants
+
+            for variant in variants:
+                make_core(variant, paths)  # so that a mistake in the last is not found after the others ran
+            schedules = run_variants(workloads, variants, paths, detail, executor, progress)
+
+        left_out = _not_run(schedules)
+        results = []
+        for variant, schedule in zip(variants, schedules, strict=True):
+            loaded = workloads[variant.load]
+            metrics = measure(loaded.jobs, schedule, variant.cluster.hosts, left_out)
+            error = start_error(schedule.start_ns, loaded.real_start_ns or [])
+            results.append(Result(variant, loaded, schedule, metrics, error))
+        return Comparison(results, _as_it_ran(workload, results[0], left_out), left_out)
+
+
+def simulate(
+    workload: Workload,
+    cluster: ClusterSource | None = None,
+    *,
+    slots: int | None = None,
+    picker: str | OwnPicker | None = None,
+    backfill: str | None = None,
+    settings: Sequence[str] = (),
+    load: float = 1,
+    start_delay: str | float = 0,
+    plugins: Sequence[FilePath] = (),
+    record: FilePath | None = None,
+) -> Result:
+    """Simulate one variant in this process. The arguments are those of `grid` and `compare`, one of each."""
+    variants = grid(
+        workload,
+        clusters=[] if cluster is None else [cluster],
+        slots=[] if slots is None else [slots],
+        pickers=[] if picker is None else [picker],
+        backfills=[] if backfill is None else [backfill],
+        settings=settings,
+        loads=[load],
+        start_delay=start_delay,
+    )
+    if len(variants) > 1:
+        raise InputError("the settings give one key several values; pass them to grid() and compare()")
+    return compare(workload, variants, plugins=plugins, record=record).results[0]
+
+
+def _not_run(schedules: list[Schedule]) -> set[int]:
+    return {
+        index
+        for schedule in schedules
+        if schedule.unfit or schedule.cancelled or schedule.never_started
+        for index, start_ns in enumerate(schedule.start_ns)
+        if start_ns < 0
+    }
+
+
+def _as_it_ran(workload: Workload, baseline: Result, left_out: set[int]) -> Result | None:
+    """Measure the real start times, on the machine that the log states or else on the first one given."""
+    if workload.real_start_ns is None:
+        return None
+    cluster = baseline.variant.origin
+    if workload.flat:
+        cluster = replace(cluster, hosts=workload.hosts)
+    end_ns = ends_of(workload.real_start_ns, workload.run_ns)
+    schedule = Schedule(workload.real_start_ns, end_ns, baseline.schedule.gpus)
+    metrics = measure(workload.jobs, schedule, cluster.hosts, left_out)
+    return (
+        Result(Variant(AS_IT_RAN, cluster, cluster), workload, schedule, metrics)
+        if metrics.compared_jobs
+        else None
+    )
+
+
+def _inert(column: list[Any]) -> list[Any]:
+    if not column or not isinstance(column[0], str):
+        return column
+    return [f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text for text in column]

@@ -1,0 +1,86 @@
+"""What a schedule is judged by.
+
+Wait is start minus submit. Bounded slowdown is max(1, (wait + run) / max(run, 10 s)). Makespan is the
+last end minus the first submit. Utilization is what jobs used over what the cluster had for that long;
+work that was preempted, and so done again, is not use. A figure that does not exist is NaN.
+"""
+
+from collections.abc import Sequence
+from math import nan
+
+from msgspec import Struct
+
+from xce.analysis.schedule import Schedule
+from xce.analysis.totals import Totals, differences
+from xce.core.specs import HostSpec, JobSpec
+from xce.units import SECOND_NS
+
+
+class Metrics(Struct, frozen=True):
+    compared_jobs: int  # those that the waits and the slowdown are about
+    mean_wait_s: float
+    median_wait_s: float
+    p95_wait_s: float
+    max_wait_s: float
+    mean_bounded_slowdown: float
+    makespan_s: float
+    utilization: float
+    gpu_utilization: float
+
+
+class StartError(Struct, frozen=True):
+    """How far simulated starts are from the real ones."""
+
+    jobs: int
+    mean_s: float  # of the absolute differences
+    max_s: float
+    bias_s: float  # positive when the simulation starts jobs later
+
+
+def measure(
+    jobs: list[JobSpec], schedule: Schedule, hosts: Sequence[HostSpec], left_out: set[int]
+) -> Metrics:
+    totals = Totals(jobs, schedule.start_ns, schedule.end_ns, left_out)
+    waits_s = totals.sorted_waits_s
+    gpu_ns = 0
+    if schedule.gpus:
+        runs = zip(jobs, schedule.start_ns, schedule.end_ns, strict=True)
+        gpu_ns = sum(schedule.gpus.get(job.id, 0) * (end - start) for job, start, end in runs)
+    return Metrics(
+        compared_jobs=len(waits_s),
+        mean_wait_s=ratio(totals.wait_s, len(waits_s)),
+        median_wait_s=quantile(waits_s, 0.5),
+        p95_wait_s=quantile(waits_s, 0.95),
+        max_wait_s=quantile(waits_s, 1),
+        mean_bounded_slowdown=ratio(totals.slowdown, len(waits_s)),
+        makespan_s=totals.makespan_s,
+        utilization=ratio(totals.slot_s, count_slots(hosts) * totals.makespan_s),
+        gpu_utilization=ratio(gpu_ns / SECOND_NS, count_gpus(hosts) * totals.makespan_s),
+    )
+
+
+def start_error(simulated_ns: list[int], real_ns: list[int]) -> StartError | None:
+    count, signed_s, absolute_s, largest_s = differences(simulated_ns, real_ns)
+    return StartError(count, absolute_s / count, largest_s, signed_s / count) if count else None
+
+
+def count_slots(hosts: Sequence[HostSpec]) -> int:
+    return sum(host.slots for host in hosts)
+
+
+def count_gpus(hosts: Sequence[HostSpec]) -> int:
+    return sum(host.resources.get("gpus", 0) for host in hosts)
+
+
+def ratio(part: float, whole: float) -> float:
+    return part / whole if whole else nan
+
+
+def quantile(ordered: Sequence[float], fraction: float) -> float:
+    """Return a quantile of sorted values, interpolated as pandas and numpy do."""
+    if not ordered:
+        return nan
+    position = (len(ordered) - 1) * fraction
+    below = int(position)
+    above = min(below + 1, len(ordered) - 1)
+    return ordered[below] + (ordered[above] - ordered[below]) * (position - below)

@@ -1,0 +1,121 @@
+"""Runs variants through a `concurrent.futures` executor.
+
+A task carries its workload, its variant and the source of every plugin, so a worker needs the same
+version of XCE and no shared files. Local workers never outlive the process that started them.
+"""
+
+import multiprocessing
+import os
+import pickle
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Executor, ProcessPoolExecutor, wait
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import cloudpickle
+from msgspec.structs import replace
+
+import xce
+from xce.analysis.run import rare_collections, run_variant
+from xce.analysis.schedule import Schedule
+from xce.analysis.variants import Variant
+from xce.errors import InputError, XceError
+from xce.workloads.workload import Workload
+
+DASK_TIMEOUT_S = 10
+_PROGRESS_INTERVAL_S = 0.2
+
+
+def run_variants(
+    workloads: dict[float, Workload],
+    variants: Sequence[Variant],
+    plugins: Sequence[str],
+    detail: bool,
+    executor: Executor | None,
+    progress: Callable[[float], None] | None,
+) -> list[Schedule]:
+    """Return each variant's schedule, in order. `workloads` are by load. The first failure is raised."""
+    sources = {os.path.abspath(path): Path(path).read_bytes() for path in plugins}
+    pickled = {
+        load: pickle.dumps(replace(workload, real_start_ns=None)) for load, workload in workloads.items()
+    }
+    with ExitStack() as stack:
+        executor = executor or stack.enter_context(_local_executor(len(variants)))
+        futures = []
+        for variant in variants:
+            task = (pickled[variant.load], cloudpickle.dumps(variant), sources, detail)
+            futures.append(executor.submit(_run_task, xce.__version__, *task))
+            stack.callback(futures[-1].cancel)
+        unfinished = set(futures)
+        while unfinished:
+            finished, unfinished = wait(unfinished, _PROGRESS_INTERVAL_S, FIRST_EXCEPTION)
+            for future in finished:
+                future.result()
+            if progress:
+                progress(1 - len(unfinished) / len(futures))
+        return [future.result() for future in futures]
+
+
+@contextmanager
+def dask_executor(address: str) -> Iterator[Executor]:
+    """Connect to the scheduler of a running Dask cluster."""
+    try:
+        import dask.config
+        from distributed import Client
+    except ImportError:
+        raise InputError("--dask needs Dask: pip install 'xce[dask]'") from None
+    try:
+        client = Client(address, timeout=DASK_TIMEOUT_S, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"no Dask scheduler at {address}: {error}; give its tcp://HOST:PORT") from None
+    # A task is as large as its workload, on purpose.
+    with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "100GB"}):
+        yield client.get_executor(pure=False)
+
+
+@contextmanager
+def _local_executor(tasks: int) -> Iterator[Executor]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(min(tasks, cores), initializer=_follow_parent) as executor:
+        try:
+            yield executor
+        except BrokenProcessPool:
+            raise XceError("a simulation's process died; if memory ran out, give fewer variants") from None
+        except BaseException:
+            for worker in set(multiprocessing.active_children()) - others:
+                worker.kill()
+            raise
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and end when it does, however it does."""
+
+    def exit_after_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=exit_after_parent, daemon=True).start()
+
+
+def _run_task(
+    version: str, workload: bytes, variant: bytes, sources: dict[str, bytes], detail: bool
+) -> Schedule:
+    if version != xce.__version__:
+        raise XceError(f"a worker has XCE {xce.__version__}; install {version} on every worker")
+    with TemporaryDirectory() as scratch, rare_collections():
+        plugins = []
+        for number, (name, source) in enumerate(sources.items()):
+            path = Path(name)
+            if not os.access(path, os.R_OK) or path.read_bytes() != source:
+                path = Path(scratch, str(number), path.name)
+                path.parent.mkdir()
+                path.write_bytes(source)
+            plugins.append(str(path))
+        return run_variant(pickle.loads(workload), pickle.loads(variant), plugins, detail)

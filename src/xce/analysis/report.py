@@ -1,0 +1,152 @@
+"""One HTML page that answers a what-if question: the verdict and the table first, then the evidence.
+
+The page holds no script and fetches nothing, and its size does not depend on the number of jobs. The
+template escapes every value, so names from the input stay text.
+"""
+
+from math import inf, isnan
+
+import jinja2
+
+import xce
+from xce.analysis import wording
+from xce.analysis.charts import Series
+from xce.analysis.comparison import Comparison
+from xce.analysis.result import Result
+from xce.analysis.timelines import Timeline, date_of
+from xce.analysis.waits import Waits
+from xce.units import SECOND_NS
+
+_COLORS = ("#c2500f", "#2467b3", "#1a9180", "#8a63b8", "#e6a532", "#e0709c")
+_REAL_COLOR = "#7d8794"
+
+
+def render_report(comparison: Comparison, title: str) -> str:
+    baseline, real = comparison.results[0], comparison.as_it_ran
+    ranked = sorted(comparison.results, key=lambda result: _or_last(result.metrics.mean_wait_s))
+    best = ranked[0]
+    charted = {
+        baseline.name,
+        *[result.name for result in ranked if result is not baseline][: len(_COLORS) - 1],
+    }
+    shown = [result for result in comparison.results if result.name in charted]
+    keys = [Series(result.name, color, ()) for result, color in zip(shown, _COLORS, strict=False)]
+    if real:
+        shown.insert(0, real)
+        keys.insert(0, Series(real.name, _REAL_COLOR, (), dashed=True))
+
+    timeline = Timeline(shown)
+    over_time = [timeline.slots_in_use(shown, keys), timeline.backlog(shown, keys)]
+    has_gpus = any(result.schedule.gpus for result in comparison.results)
+    if has_gpus:
+        over_time.insert(1, timeline.gpus_in_use(shown, keys))
+    hosts = [
+        timeline.hosts(result, result.schedule.detail.stays)
+        for result in ([baseline] if best is baseline else [baseline, best])
+        if result.schedule.detail and result.schedule.detail.stays
+    ]
+
+    waits = Waits(shown, keys, comparison.left_out)
+    names = _names(baseline)
+    # With one variant, the only thing to gain or lose against is the history.
+    reference = 1 if real and len(shown) > 2 else 0
+    others = range(reference + 1, len(shown))
+    rival = min(others, key=lambda index: _or_last(shown[index].metrics.mean_wait_s), default=None)
+    owner = "user" if "user" in names else next(iter(names))
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("xce.analysis", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "duration": wording.duration,
+        "percent": wording.percent,
+        "factor": wording.factor,
+        "machine": wording.machine,
+        "count": "{:,}".format,
+        "change": _change,
+    }
+    return environment.get_template("report.html").render(
+        title=title,
+        version=xce.__version__,
+        scope=wording.scope(comparison) + _period(baseline if real is None else real),
+        verdict=_verdict(comparison, best),
+        warnings=wording.warnings(comparison),
+        results=comparison.results,
+        real=real,
+        baseline=baseline,
+        best=best,
+        keys=keys,
+        colors={key.name: key.color for key in keys},
+        longest_s=max([1e-9, *(r.metrics.mean_wait_s for r in (*comparison.results, *shown))]),
+        has_gpus=has_gpus,
+        fidelity=wording.fidelity(comparison),
+        over_time=over_time,
+        step=timeline.step,
+        distribution=waits.distribution(),
+        by_width=waits.by_width(),
+        groups={kind: waits.by_name(column) for kind, column in names.items()},
+        reference=shown[reference],
+        rival=None if rival is None else shown[rival],
+        shifts=waits.shifts(reference, others) if others else None,
+        owner=owner,
+        movers=None if rival is None else waits.movers(names[owner], reference, rival),
+        causes=waits.causes(),
+        hosts=hosts,
+        notes=wording.notes(comparison),
+    )
+
+
+def _names(result: Result) -> dict[str, list[str]]:
+    """Return each job's queue, and its user and project if the workload names any."""
+    jobs, default = result.workload.jobs, result.variant.cluster.config.queues[0].name
+    columns = {
+        "queue": [job.queue or default for job in jobs],
+        "project": [job.project for job in jobs],
+        "user": [job.user for job in jobs],
+    }
+    return {kind: column for kind, column in columns.items() if any(column)}
+
+
+def _period(result: Result) -> str:
+    first_ns, last_ns = result.workload.jobs[0].submit_ns, result.workload.jobs[-1].submit_ns
+    first, last = date_of(first_ns), date_of(last_ns)
+    if not (first and last):
+        return f", submitted over {wording.duration((last_ns - first_ns) / SECOND_NS)}"
+    days = dict.fromkeys(f"{date.day} {date:%B %Y}" for date in (first, last))
+    return f", submitted {'from' if len(days) > 1 else 'on'} {' to '.join(days)}"
+
+
+def _verdict(comparison: Comparison, best: Result) -> str:
+    baseline = comparison.results[0]
+    before_s, after_s = baseline.metrics.mean_wait_s, best.metrics.mean_wait_s
+    before, after = wording.duration(before_s), wording.duration(after_s)
+    if isnan(after_s):
+        return "No job ran in every variant, so there are no waits to compare."
+    if len(comparison.results) == 1:
+        real = comparison.as_it_ran
+        history = f", against {wording.duration(real.metrics.mean_wait_s)} as it ran" if real else ""
+        return f"Under “{best.name}” the mean wait is {after}{history}."
+    if best is not baseline:
+        return f"Going from “{baseline.name}” to “{best.name}” cuts the mean wait from {before} to {after}."
+    worst = max(comparison.results, key=lambda result: result.metrics.mean_wait_s)
+    if worst.metrics.mean_wait_s == before_s:
+        return f"Every variant gives the same mean wait, {before}."
+    longest = wording.duration(worst.metrics.mean_wait_s)
+    return f"“{baseline.name}” keeps the shortest mean wait, {before}; “{worst.name}” makes it {longest}."
+
+
+def _change(after: float, before: float) -> str:
+    if not before > 0 or isnan(after):
+        return ""
+    if after >= 3 * before:
+        return f"\N{MULTIPLICATION SIGN}{wording.factor(after / before)}"
+    text = f"{after / before - 1:+.0%}"
+    return "" if text[1:] == "0%" else text.replace("-", "\N{MINUS SIGN}")
+
+
+def _or_last(figure: float) -> float:
+    return inf if isnan(figure) else figure

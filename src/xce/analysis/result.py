@@ -1,0 +1,115 @@
+"""One variant's answer: its metrics, and what happened to each job."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from xce.analysis.metrics import Metrics, StartError, count_gpus, count_slots
+from xce.analysis.schedule import Schedule
+from xce.analysis.variants import Variant
+from xce.core.specs import JobState
+from xce.units import SECOND_NS
+from xce.workloads.workload import Workload
+
+
+class Result(Struct, frozen=True):
+    variant: Variant
+    workload: Workload  # with the variant's load
+    schedule: Schedule
+    metrics: Metrics
+    start_error: StartError | None = None  # against the history's own start times, if it has them
+
+    def __repr__(self) -> str:
+        return f"Result({self.name!r}, {self.metrics})"
+
+    @property
+    def name(self) -> str:
+        return self.variant.name
+
+    @property
+    def never_started(self) -> dict[str, str]:
+        """Why each job that could not start could not, by the id that the workload gives it."""
+        reasons = self.schedule.never_started
+        if not reasons:
+            return {}
+        pairs = zip(self.workload.jobs, self._labels(), strict=True)
+        return {str(label): reasons[job.id] for job, label in pairs if job.id in reasons}
+
+    def summary(self) -> dict[str, Any]:
+        """Return what was simulated and how it went, as one flat row."""
+        variant, schedule, error = self.variant, self.schedule, self.start_error
+        return {
+            "variant": self.name,
+            "picker": variant.cluster.config.job_pick_plugin,
+            "backfill": variant.cluster.config.backfill.value,
+            "cluster": variant.cluster_name or None,
+            "settings": list(variant.settings),
+            "load": variant.load,
+            "start_delay_s": _seconds(variant.start_delay_ns),
+            "hosts": len(variant.cluster.hosts),
+            "slots": count_slots(variant.cluster.hosts),
+            "gpus": count_gpus(variant.cluster.hosts),
+            "jobs": len(self.workload.jobs) - len(schedule.unfit),
+            "skipped": sum(schedule.skipped.values()),
+            "never_started": len(schedule.never_started),
+            "cancelled": len(schedule.cancelled),
+            **asdict(self.metrics),
+            "preempted_slot_s": _seconds(schedule.preempted_slot_ns),
+            "mean_start_error_s": error and error.mean_s,
+            "max_start_error_s": error and error.max_s,
+            "start_bias_s": error and error.bias_s,
+        }
+
+    def columns(self) -> dict[str, list[Any]]:
+        """Return equal lists, with an entry for each simulated job, for `pandas.DataFrame`.
+
+        Times are seconds on the workload's own clock, and None for a job that did not run.
+        """
+        workload, schedule = self.workload, self.schedule
+        jobs = workload.jobs
+        default_queue = self.variant.cluster.config.queues[0].name
+        columns: dict[str, list[Any]] = {
+            "job_id": list(self._labels()),
+            "submit": [_seconds(job.submit_ns) for job in jobs],
+            "start": list(map(_seconds, schedule.start_ns)),
+            "end": list(map(_seconds, schedule.end_ns)),
+            "slots": [job.slots for job in jobs],
+            "gpus": [schedule.gpus.get(job.id, 0) for job in jobs],
+            "wait": [_seconds(at - job.submit_ns) for job, at in zip(jobs, schedule.start_ns, strict=True)],
+            "state": self._states(),
+            "user": [job.user for job in jobs],
+            "queue": [job.queue or default_queue for job in jobs],
+            "project": [job.project for job in jobs],
+        }
+        if workload.real_start_ns is not None:
+            columns["real_start"] = list(map(_seconds, workload.real_start_ns))
+        if schedule.unfit:
+            kept = [index for index, job in enumerate(jobs) if job.id not in schedule.unfit]
+            return {name: [column[index] for index in kept] for name, column in columns.items()}
+        return columns
+
+    def _labels(self) -> Sequence[str | int]:
+        return self.workload.labels or [job.id for job in self.workload.jobs]
+
+    def _states(self) -> list[str]:
+        workload, schedule = self.workload, self.schedule
+        states = []
+        for job, run_ns, start_ns, end_ns in zip(
+            workload.jobs, workload.run_ns, schedule.start_ns, schedule.end_ns, strict=True
+        ):
+            if start_ns < 0:
+                state = JobState.CANCELLED if job.id in schedule.cancelled else JobState.PENDING
+            elif end_ns - start_ns < run_ns:
+                state = JobState.TIMEOUT
+            else:
+                state = workload.outcomes.get(job.id, JobState.DONE)
+            states.append(str(state))
+        return states
+
+
+def _seconds(time_ns: int) -> float | None:
+    if time_ns < 0:
+        return None
+    return time_ns / SECOND_NS if time_ns % SECOND_NS else time_ns // SECOND_NS

@@ -1,0 +1,127 @@
+"""One variant's simulation: fit the workload to its cluster, drive the core, and collect what happened.
+
+Nothing watches a run unless its GPUs, a report or a recording need it.
+"""
+
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from xce.analysis.metrics import count_gpus
+from xce.analysis.schedule import Detail, Schedule
+from xce.analysis.variants import Variant
+from xce.core import queries
+from xce.core.decisions import Decision
+from xce.core.engine import Core
+from xce.core.events import ConfigUpdate, Event, HostPush
+from xce.core.registry import Registry
+from xce.core.specs import JobSpec
+from xce.pickers.registry import factory_of
+from xce.plugins import load_registry
+from xce.sim.cluster import SimulatedCluster
+from xce.workloads.fit import fit_workload
+from xce.workloads.workload import Workload
+
+MAX_DRAWN_HOSTS = 64
+MAX_DRAWN_JOBS = 20_000
+
+Observer = Callable[[int, Sequence[Event], Sequence[Decision]], None]
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Keep the garbage collector from walking a workload's columns again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def make_core(variant: Variant, plugins: Sequence[str]) -> tuple[Core, Registry]:
+    """Return an empty core that accepts the variant's config, or raise InputError."""
+    registry = load_registry(plugins)
+    if variant.own_picker is not None:
+        registry.add(variant.cluster.config.job_pick_plugin, factory_of(variant.own_picker))
+    core = Core(registry)
+    queries.check_config(core, variant.cluster.config)
+    return core, registry
+
+
+def run_variant(
+    workload: Workload,
+    variant: Variant,
+    plugins: Sequence[str] = (),
+    detail: bool = False,
+    record: str | None = None,
+    progress: Callable[[int], None] | None = None,
+) -> Schedule:
+    """Simulate a workload that already has the variant's load."""
+    fitted, described = fit_workload(workload, variant.cluster)
+    core, registry = make_core(variant, plugins)
+    core.push_events([ConfigUpdate(described.config), HostPush(described.hosts)])
+    cluster = SimulatedCluster(core, start_delay_ns=variant.start_delay_ns)
+    cluster.add_jobs(fitted.jobs, fitted.run_ns, fitted.outcomes)
+
+    observers: list[Observer] = []
+    gpus = causes = stays = None
+    if count_gpus(described.hosts) or detail:
+        from xce.analysis.observers import GpuCounts, Stays, WaitCauses
+
+        drawable = len(described.hosts) <= MAX_DRAWN_HOSTS and len(fitted.jobs) <= MAX_DRAWN_JOBS
+        gpus = GpuCounts() if count_gpus(described.hosts) else None
+        causes = WaitCauses(core, cluster) if detail else None
+        stays = Stays() if detail and drawable else None
+        observers += (watcher.observe for watcher in (gpus, causes, stays) if watcher)
+    with ExitStack() as stack:
+        if record is not None:
+            from xce.replay.recorder import Recorder
+
+            observers.append(stack.enter_context(Recorder(record, core, registry, "simulation")).observe)
+        cluster.run(_all_of(observers), progress)
+
+    start_ns, end_ns = cluster.start_ns, cluster.end_ns
+    never_started = _never_started(core, cluster)
+    if never_started or cluster.cancelled:
+        for index, job in enumerate(fitted.jobs):
+            if job.id in never_started or job.id in cluster.cancelled:
+                start_ns[index] = end_ns[index] = -1
+    unfit: set[int] = set()
+    if len(fitted.jobs) < len(workload.jobs):
+        unfit = {job.id for job in workload.jobs}.difference(job.id for job in fitted.jobs)
+        start_ns, end_ns = _padded(start_ns, workload.jobs, unfit), _padded(end_ns, workload.jobs, unfit)
+    return Schedule(
+        start_ns,
+        end_ns,
+        gpus.by_job if gpus else {},
+        unfit,
+        cluster.cancelled,
+        never_started,
+        fitted.skipped,
+        fitted.assumptions,
+        cluster.preempted_slot_ns,
+        Detail(causes.waited_s(), stays.ended if stays else None) if causes else None,
+    )
+
+
+def _all_of(observers: list[Observer]) -> Observer | None:
+    def observe(now_ns: int, events: Sequence[Event], decisions: Sequence[Decision]) -> None:
+        for observer in observers:
+            observer(now_ns, events, decisions)
+
+    return observe if len(observers) > 1 else next(iter(observers), None)
+
+
+def _never_started(core: Core, cluster: SimulatedCluster) -> dict[int, str]:
+    """Return the jobs that are still pending when nothing more can happen, each with its reason."""
+    if -1 not in cluster.end_ns:
+        return {}
+    ids = [job.id for job, end_ns in zip(cluster.jobs, cluster.end_ns, strict=True) if end_ns < 0]
+    reasons = queries.reasons(core, ids)
+    return {job_id: reason.sentence() for job_id, reason in zip(ids, reasons, strict=True) if reason}
+
+
+def _padded(column: list[int], jobs: list[JobSpec], missing: set[int]) -> list[int]:
+    values = iter(column)
+    return [-1 if job.id in missing else next(values) for job in jobs]

@@ -1,0 +1,131 @@
+"""The report's charts over time. All share one axis, which has as many steps for any run."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import groupby
+
+from xce.analysis import charts
+from xce.analysis.breakdowns import mean_levels
+from xce.analysis.charts import Chart, Series
+from xce.analysis.metrics import count_gpus, count_slots
+from xce.analysis.result import Result
+from xce.analysis.schedule import Stay
+from xce.analysis.wording import duration
+from xce.units import SECOND_NS
+
+STEPS = 100
+_MINUTE_S, _HOUR_S, _DAY_S = 60, 3600, 86400
+ROUND_SECONDS = (
+    *(0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30),
+    *(count * _MINUTE_S for count in (1, 2, 5, 10, 15, 30)),
+    *(count * _HOUR_S for count in (1, 2, 3, 6, 12)),
+    _DAY_S,
+)
+PERCENTS = [(quarter / 4, f"{25 * quarter}%") for quarter in range(5)]
+
+_DATED_FROM_NS = 300_000_000 * SECOND_NS  # a clock that starts before 1979 is the log's own, not a date
+_FULLNESS = (
+    ("up to 25%", "#d3e3f5"),
+    ("up to 50%", "#9fc2e8"),
+    ("up to 75%", "#5b93cf"),
+    ("over 75% in use", "#1f5a9c"),
+)
+
+
+class Timeline:
+    def __init__(self, results: Sequence[Result]) -> None:
+        self._origin_ns = results[0].workload.jobs[0].submit_ns
+        end_ns = max(max(result.schedule.end_ns) for result in results)
+        self._step_ns = max(end_ns - self._origin_ns, 0) // STEPS + 1
+        self._ticks = self._make_ticks()
+
+    @property
+    def step(self) -> str:
+        return duration(self._step_ns / SECOND_NS)
+
+    def slots_in_use(self, results: Sequence[Result], keys: Sequence[Series]) -> Chart:
+        levels = [
+            self._use(
+                result, [job.slots for job in result.workload.jobs], count_slots(result.variant.cluster.hosts)
+            )
+            for result in results
+        ]
+        return self._lines("Slots in use", keys, levels, PERCENTS)
+
+    def gpus_in_use(self, results: Sequence[Result], keys: Sequence[Series]) -> Chart:
+        levels = []
+        for result in results:
+            gpus = [result.schedule.gpus.get(job.id, 0) for job in result.workload.jobs]
+            levels.append(self._use(result, gpus, count_gpus(result.variant.cluster.hosts)))
+        return self._lines("GPUs in use", keys, levels, PERCENTS)
+
+    def backlog(self, results: Sequence[Result], keys: Sequence[Series]) -> Chart:
+        levels = []
+        for result in results:
+            submit_ns = [job.submit_ns for job in result.workload.jobs]
+            levels.append(self._levels(submit_ns, result.schedule.start_ns, [1] * len(submit_ns)))
+        ticks = charts.round_ticks(max(map(max, levels)), "{:,.0f}".format, steps=[1])
+        return self._lines("Jobs waiting", keys, levels, ticks)
+
+    def hosts(self, result: Result, stays: Sequence[Stay]) -> Chart:
+        hosts = result.variant.cluster.hosts
+        by_host: dict[str, list[Stay]] = {host.name: [] for host in hosts}
+        for stay in stays:
+            by_host[stay.host].append(stay)
+        strips: list[list[tuple[int, int, int]]] = [[] for _ in _FULLNESS]
+        for row, host in enumerate(hosts):
+            own = by_host[host.name]
+            used = self._levels([s.start_ns for s in own], [s.end_ns for s in own], [s.slots for s in own])
+            shades = [
+                sum(slots > host.slots * part + 1e-6 for part in (0, 0.25, 0.5, 0.75)) for slots in used
+            ]
+            step = 0
+            for shade, run in groupby(shades):
+                length = len(list(run))
+                if shade:
+                    strips[shade - 1].append((row, step, step + length))
+                step += length
+        series = [
+            Series(name, color, values) for (name, color), values in zip(_FULLNESS, strips, strict=True)
+        ]
+        return charts.strips(result.name, series, self._ticks, list(by_host))
+
+    def _levels(self, from_ns: list[int], to_ns: list[int], weights: list[int]) -> list[float]:
+        return mean_levels(from_ns, to_ns, weights, self._origin_ns, self._step_ns, STEPS)
+
+    def _use(self, result: Result, amounts: list[int], capacity: int) -> list[float]:
+        levels = self._levels(result.schedule.start_ns, result.schedule.end_ns, amounts)
+        return [level / capacity if capacity else 0 for level in levels]
+
+    def _lines(self, title: str, keys: Sequence[Series], levels: list[list[float]], y: charts.Ticks) -> Chart:
+        series = [
+            Series(key.name, key.color, [(step + 0.5, level) for step, level in enumerate(own)], key.dashed)
+            for key, own in zip(keys, levels, strict=True)
+        ]
+        top = max(map(max, levels))
+        y = [*y, (top, "")] if top > y[-1][0] * 1.01 else y  # a history can use more than its stated machine
+        return charts.lines(title, series, self._ticks, y, charts.FULL_WIDTH, 210)
+
+    def _make_ticks(self) -> charts.Ticks:
+        """Return round times as positions among the steps: dates, or the time since the first job came."""
+        step_s = self._step_ns / SECOND_NS
+        span_s = step_s * STEPS
+        apart_s = charts.round_ticks(span_s * 0.6, duration, ROUND_SECONDS)[1][0]
+        offsets_s = [index * apart_s for index in range(int(span_s / apart_s) + 2)]
+        labels = [duration(offset_s) for offset_s in offsets_s]
+        if (first := date_of(self._origin_ns)) and apart_s >= _MINUTE_S:
+            past_s = (first - datetime(first.year, first.month, first.day)).total_seconds() % min(
+                apart_s, _DAY_S
+            )
+            offsets_s = [offset_s - past_s for offset_s in offsets_s]
+            form = "%d %b %H:%M" if apart_s < _DAY_S else "%d %b %Y"
+            labels = [f"{first + timedelta(seconds=offset_s):{form}}".lstrip("0") for offset_s in offsets_s]
+        ticks = {offset_s / step_s: label for offset_s, label in zip(offsets_s, labels, strict=True)}
+        return sorted(
+            ({0: "", STEPS: ""} | {at: label for at, label in ticks.items() if 0 <= at <= STEPS}).items()
+        )
+
+
+def date_of(time_ns: int) -> datetime | None:
+    """Return a time of the workload's clock in local time, if that clock tells dates."""
+    return datetime.fromtimestamp(time_ns // SECOND_NS) if time_ns >= _DATED_FROM_NS else None

@@ -1,0 +1,81 @@
+"""The loops over every job that metrics need, kept plain so that they compile well.
+
+Columns are parallel to `jobs`, and a start of -1 means that the job did not run.
+"""
+
+from typing import Final
+
+from xce.core.specs import JobSpec
+
+SLOWDOWN_BOUND_S: Final = 10.0
+_SECOND_NS: Final = 1e9
+
+
+class Totals:
+    """Use of the machine counts every job that ran. Waits leave out the positions in `left_out`."""
+
+    def __init__(
+        self, jobs: list[JobSpec], start_ns: list[int], end_ns: list[int], left_out: set[int]
+    ) -> None:
+        waits_s: list[float] = []
+        at_once = 0
+        total_wait_s = total_slowdown = slot_s = 0.0
+        first_ns = last_ns = -1
+        all_count = not left_out
+        for index in range(len(jobs)):
+            start = start_ns[index]
+            if start < 0:
+                continue
+            job, end = jobs[index], end_ns[index]
+            submit: int = job.submit_ns
+            slots: int = job.slots
+            run_s = float(end - start) / _SECOND_NS
+            slot_s += run_s * float(slots)
+            if first_ns < 0:
+                first_ns = submit
+            if end > last_ns:
+                last_ns = end
+            if all_count or index not in left_out:
+                if start > submit:
+                    wait_s = float(start - submit) / _SECOND_NS
+                    waits_s.append(wait_s)
+                    total_wait_s += wait_s
+                    total_slowdown += bounded_slowdown(wait_s, run_s)
+                else:
+                    at_once += 1
+        waits_s.sort()
+        self.sorted_waits_s = [0.0] * at_once + waits_s
+        self.wait_s = total_wait_s
+        self.slowdown = total_slowdown + at_once
+        self.slot_s = slot_s
+        self.makespan_s = float(last_ns - first_ns) / _SECOND_NS
+
+
+def bounded_slowdown(wait_s: float, run_s: float) -> float:
+    slowdown = (wait_s + run_s) / (run_s if run_s > SLOWDOWN_BOUND_S else SLOWDOWN_BOUND_S)
+    return slowdown if slowdown > 1.0 else 1.0
+
+
+def ends_of(start_ns: list[int], run_ns: list[int]) -> list[int]:
+    ends: list[int] = []
+    for index in range(len(start_ns)):
+        start = start_ns[index]
+        ends.append(start + run_ns[index] if start >= 0 else -1)
+    return ends
+
+
+def differences(simulated_ns: list[int], real_ns: list[int]) -> tuple[int, float, float, float]:
+    """Return how many jobs have both times, then in seconds the sum, absolute sum and largest difference."""
+    count = 0
+    signed_s = absolute_s = largest_s = 0.0
+    for index in range(len(real_ns)):
+        simulated, real = simulated_ns[index], real_ns[index]
+        if simulated >= 0 and real >= 0:
+            difference_s = float(simulated - real) / _SECOND_NS
+            size_s = abs(difference_s)
+            count += 1
+            signed_s += difference_s
+            absolute_s += size_s
+            if size_s > largest_s:
+                largest_s = size_s
+    return count, signed_s, absolute_s, largest_s

@@ -1,0 +1,185 @@
+"""The questions to ask of a workload: every combination of clusters, policies, settings and loads.
+
+A variant is a plain value that holds all it needs, so any process on any machine can run it. It is
+named for what sets it apart from the others in its grid.
+"""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from itertools import product
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from xce.config.cluster import Cluster, with_setting
+from xce.core.config import Backfill, Config
+from xce.core.specs import MAX_SLOTS, NEVER, HostSpec
+from xce.errors import InputError
+from xce.units import parse_duration
+from xce.workloads.fit import fit_queues
+from xce.workloads.load import load_any_cluster
+from xce.workloads.workload import POOL, Workload
+
+MAX_VARIANTS = 256
+MIN_LOAD, MAX_LOAD = 0.01, 1000.0
+
+OwnPicker = Callable[..., Any]  # a `Picker` subclass or a key function
+ClusterSource = Cluster | str | os.PathLike[str]
+_T = TypeVar("_T")
+
+
+class Variant(Struct, frozen=True):
+    name: str
+    cluster: Cluster
+    origin: Cluster  # the cluster as it was given, before anything was changed
+    cluster_name: str = ""  # "" for the workload's own
+    settings: tuple[str, ...] = ()
+    load: float = 1.0
+    start_delay_ns: int = 0
+    own_picker: OwnPicker | None = None  # the picker that the cluster's config names
+
+
+def grid(
+    workload: Workload,
+    *,
+    clusters: Sequence[ClusterSource] = (),
+    slots: Sequence[int] = (),
+    pickers: Sequence[str | OwnPicker] = (),
+    backfills: Sequence[str] = (),
+    settings: Sequence[str] = (),
+    loads: Sequence[float] = (),
+    start_delay: str | float = 0,
+) -> list[Variant]:
+    """Return a variant for each combination. What is not given stays as the cluster or the workload has it.
+
+    `slots` replaces the hosts by one pool. A picker is a name, a key function or a `Picker` subclass.
+    Each setting is `KEY=VALUE`: values of one key are alternatives, and different keys apply together.
+    A load of 1.5 makes jobs arrive one and a half times as fast.
+    """
+    by_key: dict[str, list[str]] = {}
+    for setting in dict.fromkeys(settings):
+        by_key.setdefault(setting.partition("=")[0].strip(), []).append(setting)
+    origins = _origins(workload, clusters, workload.cluster_note if not slots else "")
+    axes = (_axis(slots), _axis(pickers), _axis(backfills), _axis(loads))
+    count = math.prod(map(len, (origins, *axes, *by_key.values())))
+    if count > MAX_VARIANTS:
+        raise InputError(f"that makes {count:,} variants, over the limit of {MAX_VARIANTS}; give fewer")
+    start_delay_ns = parse_duration(start_delay if isinstance(start_delay, str) else f"{start_delay:f}")
+
+    variants, words = [], []
+    for cluster_name, origin in origins.items():
+        base = _with_queues(workload, origin) if any("queues." in key for key in by_key) else origin
+        for (pool, picker, backfill, load), changes in product(product(*axes), product(*by_key.values())):
+            cluster = _changed(_as_pool(base, pool), _picker_name(picker), backfill, changes)
+            own = None if isinstance(picker, str) else picker
+            load = _checked_load(load)
+            variants.append(Variant("", cluster, origin, cluster_name, changes, load, start_delay_ns, own))
+            words.append(
+                [
+                    cluster_name,
+                    f"{pool} slots",
+                    _picker_name(picker).removeprefix("builtin_"),
+                    str(backfill).lower(),
+                    *changes,
+                    f"load {load:g}",
+                ]
+            )
+    return _named(variants, words)
+
+
+def with_load(workload: Workload, load: float) -> Workload:
+    """Return a workload whose jobs arrive `load` times as fast, from the same first submit time."""
+    if load == 1 or not workload.jobs:
+        return workload
+    first_ns, parts = workload.jobs[0].submit_ns, 1_000_000
+    divisor = round(load * parts)
+    jobs = []
+    for job in workload.jobs:
+        submit_ns = first_ns + (job.submit_ns - first_ns) * parts // divisor
+        begin_ns = job.begin_ns and max(0, job.begin_ns + submit_ns - job.submit_ns)
+        jobs.append(replace(job, submit_ns=submit_ns, begin_ns=begin_ns))
+    if jobs[-1].submit_ns > NEVER * 9 // 10:
+        raise InputError(f"at a load of {load:g} the jobs arrive past the year 2100; give a higher one")
+    return replace(workload, jobs=jobs, real_start_ns=None)
+
+
+def _axis(values: Sequence[_T]) -> Sequence[_T | None]:
+    if isinstance(values, str):
+        raise InputError(f"a grid takes a list of alternatives: write [{values!r}]")
+    return list(dict.fromkeys(values)) or [None]
+
+
+def _origins(workload: Workload, sources: Sequence[ClusterSource], note: str) -> dict[str, Cluster]:
+    """Return the clusters by name. One that gives a policy and no hosts gets the workload's, and `note`."""
+    origins = {}
+    for number, source in enumerate(sources or [Cluster(workload.config or Config())], 1):
+        if isinstance(source, Cluster):
+            name, cluster = f"cluster {number}" if sources else "", source
+        else:
+            name, cluster = os.fspath(source), load_any_cluster(source)
+        if not cluster.hosts:
+            notes = (*cluster.notes, note) if note else cluster.notes
+            cluster = replace(cluster, hosts=workload.hosts, notes=notes)
+        origins[name] = cluster
+    short = {os.path.basename(name): cluster for name, cluster in origins.items()}
+    return short if len(short) == len(origins) else origins
+
+
+def _with_queues(workload: Workload, cluster: Cluster) -> Cluster:
+    """Add the queues that only the jobs name, so that a setting can be about one."""
+    fitted, cluster = fit_queues(workload, cluster)
+    added = [note for note in fitted.assumptions if note not in workload.assumptions]
+    return replace(cluster, notes=(*cluster.notes, *added))
+
+
+def _as_pool(cluster: Cluster, slots: int | None) -> Cluster:
+    if slots is None:
+        return cluster
+    if not 0 < slots <= MAX_SLOTS:
+        raise InputError(f"a pool has from 1 to {MAX_SLOTS:,} slots, not {slots}")
+    queues = tuple(replace(queue, hosts=()) for queue in cluster.config.queues)
+    return replace(cluster, config=replace(cluster.config, queues=queues), hosts=(HostSpec(POOL, slots),))
+
+
+def _changed(cluster: Cluster, picker: str, backfill: str | None, settings: Sequence[str]) -> Cluster:
+    chosen: dict[str, str] = {"job_pick_plugin": picker} if picker else {}
+    if backfill is not None:
+        if backfill.lower() not in tuple(Backfill):
+            raise InputError(f"{backfill!r} is not a backfill mode; choose from {', '.join(Backfill)}")
+        chosen["backfill"] = Backfill(backfill.lower())
+    cluster = replace(cluster, config=replace(cluster.config, **chosen))
+    for setting in settings:
+        cluster = with_setting(cluster, setting)
+        for key, value in chosen.items():
+            if getattr(cluster.config, key) != value:
+                raise InputError(f"--set {setting} contradicts the choice of {value}; give only one of them")
+    return cluster
+
+
+def _picker_name(picker: str | OwnPicker | None) -> str:
+    if picker is None or isinstance(picker, str):
+        return picker or ""
+    return str(getattr(picker, "__name__", "own")).strip("<>")
+
+
+def _checked_load(load: float | None) -> float:
+    if load is not None and not MIN_LOAD <= load <= MAX_LOAD:
+        raise InputError(
+            f"a load is from {MIN_LOAD:g} to {MAX_LOAD:g}, not {load:g}; 1.5 is half as busy again"
+        )
+    return float(load or 1)
+
+
+def _named(variants: list[Variant], words: list[list[str]]) -> list[Variant]:
+    """Name each variant by those of its words that not all share, or else by its policy."""
+    differing = [index for index, column in enumerate(zip(*words, strict=True)) if len(set(column)) > 1]
+    named: dict[str, Variant] = {}
+    for number, (variant, own) in enumerate(zip(variants, words, strict=True), 1):
+        config = variant.cluster.config
+        policy = [config.job_pick_plugin.removeprefix("builtin_"), config.backfill.value]
+        name = ", ".join([own[index] for index in differing] or policy)
+        name += f" ({number})" if name in named else ""
+        named[name] = replace(variant, name=name)
+    return list(named.values())

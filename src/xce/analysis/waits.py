@@ -1,0 +1,159 @@
+"""The report's views of waiting: how long, by whom, for what, and who is better or worse off."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+
+from msgspec import Struct
+
+from xce.analysis import charts
+from xce.analysis.breakdowns import count_shifts, mean_by_group, waits_of
+from xce.analysis.charts import Chart, Series
+from xce.analysis.result import Result
+from xce.analysis.timelines import PERCENTS, ROUND_SECONDS
+from xce.analysis.wording import duration
+from xce.core.reasons import Cause
+
+MAX_GROUPS = 12
+_MOVERS = 5
+_WAIT_MARKS_S = (1, 10, 60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400, 365 * 86400)
+_SHIFTS = (
+    ("over an hour less", "#1f5a9c"),
+    ("over a minute less", "#9fc2e8"),
+    ("about the same", "#e3e6eb"),
+    ("over a minute more", "#f3bd94"),
+    ("over an hour more", "#c2500f"),
+)
+_CAUSES = {
+    Cause.RESOURCES: ("busy hosts", "#44546a"),
+    Cause.RESERVED: ("would delay a job ahead", "#e6a532"),
+    Cause.BEHIND: ("would fit, but backfill is off", "#c2500f"),
+    Cause.USER_LIMIT: ("the user's limit", "#8a63b8"),
+    Cause.QUEUE_LIMIT: ("the queue's limit", "#c4aee0"),
+    Cause.SHARED: ("a shared resource", "#1a9180"),
+    Cause.DEPENDENCY: ("another job", "#5b93cf"),
+    Cause.THROTTLE: ("the array's throttle", "#9fc2e8"),
+    Cause.WINDOW: ("a run window", "#8fcfa0"),
+    Cause.BEGIN: ("the begin time", "#d9c8a5"),
+    Cause.HELD: ("a hold", "#8c6d46"),
+    Cause.PREEMPTING: ("preempted jobs to stop", "#e58fb1"),
+    Cause.UNAVAILABLE: ("closed or lost hosts", "#9aa3af"),
+    Cause.NEVER: ("can never run", "#a31621"),
+    Cause.NEW: ("not offered by the picker", "#d5dae1"),
+}
+
+
+class Group(Struct, frozen=True):
+    name: str
+    jobs: int
+    waits_s: list[float]  # the mean in each result
+
+
+class Movers(Struct, frozen=True):
+    """The groups whose waiting falls and rises most in all. Each has two waits: before and after."""
+
+    gainers: list[Group]
+    losers: list[Group]
+
+
+class Waits:
+    def __init__(self, results: Sequence[Result], keys: Sequence[Series], left_out: set[int]) -> None:
+        self._results, self._keys, self._left_out = results, keys, left_out
+        self._jobs = results[0].workload.jobs
+        self._waits_s = [
+            waits_of(result.workload.jobs, result.schedule.start_ns, left_out) for result in results
+        ]
+
+    def distribution(self) -> Chart:
+        longest_s = max(map(max, self._waits_s))
+        marks = _WAIT_MARKS_S[: max(3, bisect_right(_WAIT_MARKS_S, longest_s) + 1)]
+        powers = [math.log10(marks[-1]) * index / 120 for index in range(121)]
+        curves = []
+        for waits_s in self._waits_s:
+            ordered = sorted(wait_s for wait_s in waits_s if wait_s >= 0)
+            curves.append(
+                [(power, bisect_right(ordered, 10**power) / max(1, len(ordered))) for power in powers]
+            )
+        x = [(math.log10(mark), duration(mark)) for mark in marks]
+        return charts.lines(
+            "Jobs that started within…", self._series(curves), x, PERCENTS, charts.HALF_WIDTH, 270
+        )
+
+    def by_width(self) -> Chart:
+        widths = sorted({job.slots for job in self._jobs})
+        bits = max(1, math.ceil((widths[-1] - 1).bit_length() / 5))
+        bands = [
+            list(band) for _, band in groupby(widths, lambda slots: -(-(slots - 1).bit_length() // bits))
+        ]
+        names = {
+            slots: f"{band[0]}-{band[-1]}" if band[1:] else str(slots) for band in bands for slots in band
+        }
+        groups = self._groups([names[job.slots] for job in self._jobs], list(dict.fromkeys(names.values())))
+        means = [[group.waits_s[index] for group in groups] for index in range(len(self._results))]
+        top = max((wait_s for own in means for wait_s in own if wait_s >= 0), default=0)
+        y = charts.round_ticks(top, duration, ROUND_SECONDS)
+        names_in_order = [group.name for group in groups]
+        return charts.columns(
+            "Mean wait by width, in slots", self._series(means), names_in_order, y, charts.HALF_WIDTH
+        )
+
+    def by_name(self, names: list[str]) -> list[Group]:
+        """Return the groups with the most jobs, then all the others as one."""
+        counts = Counter(names)
+        if len(counts) <= MAX_GROUPS:
+            return self._groups(names, [name for name, _ in counts.most_common()])
+        largest = [name for name, _ in counts.most_common(MAX_GROUPS - 1)]
+        return self._groups(names, largest, f"{len(counts) - len(largest):,} others")
+
+    def shifts(self, reference: int, others: Sequence[int]) -> Chart:
+        counts = [count_shifts(self._waits_s[reference], self._waits_s[index]) for index in others]
+        series = [
+            Series(name, color, [own[kind] / max(1, sum(own)) for own in counts])
+            for kind, (name, color) in enumerate(_SHIFTS)
+        ]
+        rows = [self._results[index].name for index in others]
+        return charts.stacks("Share of jobs that wait…", series, rows, PERCENTS, "{:.0%}".format)
+
+    def movers(self, names: list[str], reference: int, other: int) -> Movers:
+        def added_s(group: Group) -> float:
+            return (group.waits_s[1] - group.waits_s[0]) * group.jobs
+
+        groups = self._groups(names, list(dict.fromkeys(names)), among=(reference, other))
+        moved = sorted((group for group in groups if abs(added_s(group)) >= 1), key=added_s)
+        return Movers(
+            [group for group in moved[:_MOVERS] if added_s(group) < 0],
+            [group for group in reversed(moved[-_MOVERS:]) if added_s(group) > 0],
+        )
+
+    def causes(self) -> Chart | None:
+        waited = {
+            result.name: result.schedule.detail.waited_s for result in self._results if result.schedule.detail
+        }
+        series = [
+            Series(name, color, [own.get(cause, 0) / (sum(own.values()) or 1) for own in waited.values()])
+            for cause, (name, color) in _CAUSES.items()
+            if any(cause in own for own in waited.values())
+        ]
+        title = "Share of all the time spent waiting"
+        return charts.stacks(title, series, list(waited), PERCENTS, "{:.0%}".format) if series else None
+
+    def _series(self, values: Sequence[Sequence[object]]) -> list[Series]:
+        return [
+            Series(key.name, key.color, own, key.dashed) for key, own in zip(self._keys, values, strict=True)
+        ]
+
+    def _groups(
+        self, names: list[str], listed: list[str], rest: str = "", among: Sequence[int] = ()
+    ) -> list[Group]:
+        numbers = {name: number for number, name in enumerate(listed)}
+        members = [numbers.get(name, len(listed)) for name in names]
+        sizes = Counter(members) - Counter(members[index] for index in self._left_out)
+        columns = [self._waits_s[index] for index in among] or self._waits_s
+        means = [mean_by_group(waits_s, members, len(listed) + 1) for waits_s in columns]
+        return [
+            Group(name, sizes[number], [own[number] for own in means])
+            for number, name in enumerate([*listed, rest])
+            if sizes[number]
+        ]

@@ -1,0 +1,126 @@
+"""A comparison in words, the same in the terminal and in the report."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from math import isnan
+
+from xce.analysis.comparison import Comparison
+from xce.analysis.metrics import count_gpus, count_slots
+from xce.analysis.result import Result
+from xce.core.specs import HostSpec
+from xce.units import SECOND_NS, format_duration
+
+_NAMED_JOBS = 5
+_NO_FIGURE = "-"
+
+
+def duration(seconds: float) -> str:
+    if isnan(seconds):
+        return _NO_FIGURE
+    if 0 < abs(seconds) < 10:
+        return f"{round(seconds, 2):.2g}s"
+    return format_duration(round(seconds) * SECOND_NS)
+
+
+def percent(fraction: float) -> str:
+    return _NO_FIGURE if isnan(fraction) else f"{fraction:.1%}"
+
+
+def factor(value: float) -> str:
+    return _NO_FIGURE if isnan(value) else f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def machine(hosts: tuple[HostSpec, ...]) -> str:
+    gpus = count_gpus(hosts)
+    size = counted(count_slots(hosts), "slot") + (f" and {counted(gpus, 'GPU')}" if gpus else "")
+    return f"{counted(len(hosts), 'host')} with {size}" if len(hosts) > 1 else size
+
+
+def scope(comparison: Comparison) -> str:
+    """Say how many jobs were simulated, and on what."""
+    jobs = max(result.summary()["jobs"] for result in comparison.results)
+    machines = dict.fromkeys(machine(result.variant.cluster.hosts) for result in comparison.results)
+    where = next(iter(machines)) if len(machines) == 1 else f"clusters of {len(machines)} sizes"
+    return f"{counted(jobs, 'job')} on {where}"
+
+
+def warnings(comparison: Comparison) -> list[str]:
+    """Name the jobs that never started, and say if the variants did not all run the same jobs."""
+    lines = _of_each(comparison, _never_started)
+    missed = {
+        result.name: result.schedule.start_ns.count(-1)
+        for result in comparison.results
+        if comparison.left_out
+    }
+    if any(count < len(comparison.left_out) for count in missed.values()):
+        who = "; ".join(f"{name} leaves out {count:,}" for name, count in missed.items() if count)
+        compared = counted(comparison.results[0].metrics.compared_jobs, "job")
+        lines.append(
+            f"NOT EVERY VARIANT RAN THE SAME JOBS: {who}. "
+            f"Waits and slowdowns cover only the {compared} that all of them ran."
+        )
+    return lines
+
+
+def fidelity(comparison: Comparison) -> list[str]:
+    """Say how far the baseline is from what really happened, and which variant is nearer, if any is."""
+    errors = [(result.name, result.start_error) for result in comparison.results if result.start_error]
+    nearest = min(errors, key=lambda pair: pair[1].mean_s, default=None)
+    lines = []
+    for name, error in dict(errors[:1] + ([nearest] if nearest else [])).items():
+        lead = (
+            "Starts"
+            if len(comparison.results) == 1
+            else f"Under {name}{', the nearest,' if lines else ','} starts"
+        )
+        lines.append(
+            f"{lead} differ from the real ones by {duration(error.mean_s)} on average, "
+            f"and {duration(error.max_s)} at most."
+        )
+    return lines
+
+
+def notes(comparison: Comparison) -> list[str]:
+    """List every skip and assumption."""
+    return _of_each(comparison, _notes)
+
+
+def _of_each(comparison: Comparison, lines_of: Callable[[Result], Iterable[str]]) -> list[str]:
+    """Give each line once, with the variants that it is true of unless that is all of them."""
+    names_by_line: dict[str, list[str]] = {}
+    for result in comparison.results:
+        for line in dict.fromkeys(lines_of(result)):
+            names_by_line.setdefault(line, []).append(result.name)
+    return [
+        line if len(names) == len(comparison.results) else f"{line} [{'; '.join(names)}]"
+        for line, names in names_by_line.items()
+    ]
+
+
+def _never_started(result: Result) -> Iterable[str]:
+    reasons = result.never_started
+    for label, reason in islice(reasons.items(), _NAMED_JOBS):
+        yield f"job {label} never started, because {reason}"
+    if len(reasons) > _NAMED_JOBS:
+        yield f"{len(reasons):,} jobs never started in all; --jobs-csv lists them with an empty start"
+
+
+def _notes(result: Result) -> Iterable[str]:
+    variant, schedule = result.variant, result.schedule
+    for cause, count in schedule.skipped.items():
+        yield f"Skipped {count:,}: {cause}"
+    for assumption, count in schedule.assumptions.items():
+        yield f"Assumed for {counted(count, 'job')}: {assumption}" if count else f"Assumed: {assumption}"
+    for note in variant.cluster.notes:
+        yield note[:1].upper() + note[1:]
+    if schedule.cancelled:
+        yield f"Cancelled {len(schedule.cancelled):,}: a job that they depend on did not end well"
+    if schedule.preempted_slot_ns:
+        yield f"Preemption threw away {format_duration(schedule.preempted_slot_ns)} of one slot's time"
+    if variant.start_delay_ns:
+        delay = format_duration(variant.start_delay_ns)
+        yield f"Assumed: each job holds its slots for {delay} before it starts"

@@ -1,0 +1,247 @@
+"""`xce simulate`: a thin layer over `xce.analysis`.
+
+A plain run is over in a fraction of a second, so nothing that only some runs need is imported up here.
+"""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import click
+from msgspec.structs import asdict
+
+from xce.analysis import Comparison, Variant, Workload, compare, grid, load_workload, wording
+from xce.analysis.run import rare_collections
+from xce.cli.base import json_option, plugin_option, printable, warn
+from xce.cli.tables import format_table, print_json, print_table
+from xce.config.cluster import dump_cluster
+from xce.core.config import Backfill
+from xce.errors import InputError
+from xce.workloads.fit import fit_workload
+
+_WIDTH = 80
+_QUIET_S = 1.0  # a run that is over sooner shows no progress bar
+_INPUT = click.Path(exists=True, dir_okay=False)
+_OUTPUT = click.Path(dir_okay=False, writable=True)
+
+
+@click.command()
+@click.argument("path", metavar="WORKLOAD", type=click.Path(exists=True))
+@click.option(
+    "--cluster",
+    "clusters",
+    multiple=True,
+    type=_INPUT,
+    help="A TOML file, slurm.conf or the output of `scontrol show nodes`. By default, the workload's own.",
+)
+@click.option(
+    "--slots", multiple=True, type=int, metavar="N", help="One pool of N slots, in place of the hosts."
+)
+@click.option("--picker", "pickers", multiple=True, metavar="NAME", help="The picker that orders jobs.")
+@click.option(
+    "--backfill",
+    "backfills",
+    multiple=True,
+    type=click.Choice([mode.value for mode in Backfill], case_sensitive=False),
+    help="Which jobs may pass a blocked one.",
+)
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change the cluster. Values of one key are compared; different keys apply together.",
+)
+@click.option("--load", "loads", multiple=True, type=float, metavar="X", help="Jobs arrive X times as fast.")
+@click.option("--start-delay", default="0", metavar="TIME", help="From dispatch to start, such as 1s.")
+@click.option("--fields", default="", metavar="A,B,...", help="The columns of a sacct dump with no header.")
+@plugin_option
+@click.option("--dask", metavar="ADDRESS", help="Run the variants on this Dask cluster.")
+@json_option
+@click.option("--jobs-csv", type=_OUTPUT, help="Write each job's submit, start and end times.")
+@click.option("--report", type=_OUTPUT, metavar="FILE.html", help="Write a page of charts.")
+@click.option("--record", type=_OUTPUT, metavar="FILE.replay", help="Record the run, for `xcesched --sim`.")
+@click.option("--write-cluster", type=_OUTPUT, metavar="FILE.toml", help="Save the first variant's cluster.")
+def simulate(
+    path: str,
+    fields: str,
+    plugins: tuple[str, ...],
+    dask: str | None,
+    as_json: bool,
+    jobs_csv: str | None,
+    report: str | None,
+    record: str | None,
+    write_cluster: str | None,
+    **choices: Any,
+) -> None:
+    """Ask what a history of jobs would do under another policy or cluster.
+
+    WORKLOAD is the output of sacct, an SWF log, a CSV file or a recording. Repeat --cluster, --slots,
+    --picker, --backfill, --set or --load to compare every combination. The exit status is 1 if some
+    job can never start.
+
+    \b
+    Examples:
+      xce simulate log.swf.gz --backfill none --backfill easy
+      xce simulate sacct.txt --cluster slurm.conf --report what-if.html \\
+          --set hosts.gpu.count=+0 --set hosts.gpu.count=+8
+    """
+    _check_outputs([jobs_csv, report, record, write_cluster], [path, *choices["clusters"], *plugins])
+    with rare_collections(), ExitStack() as stack:
+        executor = None
+        if dask:
+            from xce.analysis.parallel import dask_executor
+
+            executor = stack.enter_context(dask_executor(dask))
+        workload = load_workload(path, fields)
+        variants = grid(workload, **choices)
+        if write_cluster:
+            _write_cluster(write_cluster, workload, variants[0])
+        with _progress_bar() as progress:
+            comparison = compare(
+                workload,
+                variants,
+                plugins=plugins,
+                executor=executor,
+                detail=bool(report),
+                record=record,
+                progress=progress,
+            )
+        if jobs_csv:
+            comparison.write_jobs_csv(jobs_csv)
+        if report:
+            comparison.write_report(report, os.path.basename(os.path.normpath(path)))
+        gc.freeze()  # the process is about to end, and need not look through the jobs for cycles first
+
+    if as_json:
+        _print_json(comparison)
+    else:
+        print_comparison(comparison)
+    for line in wording.warnings(comparison):
+        warn(line)
+    for what, written in (
+        ("cluster", write_cluster),
+        ("jobs", jobs_csv),
+        ("recording", record),
+        ("report", report),
+    ):
+        if written:
+            click.echo(printable(f"Wrote the {what} to {written}"), err=True)
+    if any(result.schedule.never_started for result in comparison.results):
+        sys.exit(1)
+
+
+def print_comparison(comparison: Comparison) -> None:
+    """Print the table, how near it is to what really happened, and what was skipped and assumed."""
+    results = [comparison.as_it_ran, *comparison.results] if comparison.as_it_ran else comparison.results
+    columns = {
+        "VARIANT": [result.name for result in results],
+        "WAIT": [wording.duration(result.metrics.mean_wait_s) for result in results],
+        "MEDIAN": [wording.duration(result.metrics.median_wait_s) for result in results],
+        "P95": [wording.duration(result.metrics.p95_wait_s) for result in results],
+        "MAX": [wording.duration(result.metrics.max_wait_s) for result in results],
+        "SLOWDOWN": [wording.factor(result.metrics.mean_bounded_slowdown) for result in results],
+        "SLOTS": [wording.percent(result.metrics.utilization) for result in results],
+        "GPUS": [wording.percent(result.metrics.gpu_utilization) for result in results],
+        "MAKESPAN": [wording.duration(result.metrics.makespan_s) for result in results],
+    }
+    if not any(result.schedule.gpus for result in results):
+        del columns["GPUS"]
+    headers, key = list(columns), []
+    if len(format_table(headers, zip(*columns.values(), strict=True))[0]) > _WIDTH:
+        numbers = [f"#{number}" for number in range(1, len(comparison.results) + 1)]
+        key = [f"{number}: {result.name}" for number, result in zip(numbers, comparison.results, strict=True)]
+        columns["VARIANT"][-len(numbers) :] = numbers
+    _print_lines([wording.scope(comparison), *key])
+    click.echo()
+    print_table(headers, zip(*columns.values(), strict=True), right=headers[1:])
+    for lines in (wording.fidelity(comparison), wording.notes(comparison)):
+        if lines:
+            click.echo()
+            _print_lines(lines)
+
+
+def _print_lines(lines: list[str]) -> None:
+    from textwrap import fill
+
+    for line in lines:
+        click.echo(
+            fill(
+                printable(line),
+                _WIDTH,
+                subsequent_indent="  ",
+                break_long_words=False,
+                break_on_hyphens=False,
+            )
+        )
+
+
+def _print_json(comparison: Comparison) -> None:
+    real = asdict(comparison.as_it_ran.metrics) if comparison.as_it_ran else None
+    print_json(
+        [
+            result.summary()
+            | {
+                "skipped_by_cause": result.schedule.skipped,
+                "assumptions": result.schedule.assumptions | dict.fromkeys(result.variant.cluster.notes, 0),
+                "as_it_ran": real,
+            }
+            for result in comparison.results
+        ]
+    )
+
+
+def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
+    """Refuse, before a long run, an output that has nowhere to go or would replace another file of it."""
+    taken = {os.path.realpath(path) for path in inputs}
+    for path in filter(None, outputs):
+        real = os.path.realpath(path)
+        if real in taken:
+            raise InputError(f"{path} is already an input or an output of this command; choose another name")
+        if not os.path.isdir(os.path.dirname(real)):
+            raise InputError(f"cannot write {path}: its folder does not exist; create it first")
+        taken.add(real)
+
+
+def _write_cluster(path: str, workload: Workload, variant: Variant) -> None:
+    text = dump_cluster(fit_workload(workload, variant.cluster)[1])
+    try:
+        with open(path, "x", encoding="utf-8") as file:
+            file.write(text)
+    except FileExistsError:
+        with open(path, "rb") as existing:
+            if existing.read() != text.encode():
+                raise InputError(
+                    f"{path} exists and may hold your edits; remove it or choose another name"
+                ) from None
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    bar = None
+    due = time.monotonic() + _QUIET_S
+
+    def show(fraction: float) -> None:
+        nonlocal bar, due
+        if time.monotonic() < due:
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = stack.enter_context(
+                Progress(console=Console(stderr=True), transient=True, auto_refresh=False)
+            )
+            bar.add_task("Simulating", total=1)
+        bar.update(bar.task_ids[0], completed=fraction, refresh=True)
+        due = time.monotonic() + 0.1
+
+    with ExitStack() as stack:
+        yield show
