@@ -10,7 +10,7 @@ from xce.core.decisions import Decision
 from xce.core.events import Event
 from xce.core.specs import NEVER, HostSpec, JobSpec, JobState, Share
 from xce.times import format_time
-from xce.units import format_duration, format_size
+from xce.units import SECOND_NS, format_duration, format_size
 
 _LISTED = 4
 _STATE_WORDS = {
@@ -64,6 +64,11 @@ def describe_job(job: JobSpec) -> str:
         job.array_id and f"array {job.array_id}",
     ]
     return ", ".join(str(part) for part in parts if part)
+
+
+def format_instant(now_ns: int) -> str:
+    """Return a moment to the millisecond, since a live cluster has many sessions in a second."""
+    return f"{format_time(now_ns)}.{now_ns % SECOND_NS // 1_000_000:03}"
 
 
 def count(number: int, noun: str) -> str:

@@ -6,6 +6,7 @@ grow with a file's length. Sessions are counted by their position in the files g
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ from xce.errors import InputError
 from xce.replay.entries import End, Entry, Session, SnapshotEntry
 from xce.replay.file import NoSnapshotError, RecordingFile, is_recording
 from xce.replay.seals import SEAL_BYTES
+from xce.times import parse_time
+from xce.units import SECOND_NS
 
 __all__ = ["Mark", "Recording", "is_recording"]
 
@@ -43,6 +46,15 @@ class Recording:
         for earlier, later in pairwise(file for file in self._files if file.last_seal.sessions):
             if later.last_seal.now_ns < earlier.last_seal.now_ns or later.last_seal == earlier.last_seal:
                 raise _out_of_order(earlier.path, later.path)
+
+    @cached_property
+    def start_ns(self) -> int:
+        """The time of the first session, which is what relative times count from."""
+        return next((entry.now_ns for entry in self.entries(periodic=False) if isinstance(entry, Session)), 0)
+
+    def parse_time(self, text: str) -> int:
+        """Return the moment that a user means: `+90m` from the start, or the first `18:00` from then on."""
+        return parse_time(text, self.start_ns if text.lstrip().startswith("+") else self.start_ns - SECOND_NS)
 
     def marks(self) -> Iterator[Mark]:
         """Yield where the snapshots are, from the last to the first."""

@@ -17,7 +17,7 @@ from xce.replay.writer import Writer
 
 if TYPE_CHECKING:
     from xce.core.engine import Core
-    from xce.pickers.registry import Registry
+    from xce.core.registry import Registry
 
 _UNMEASURED = SessionSummary()
 
@@ -36,18 +36,16 @@ class Recorder(Writer):
         registry: "Registry",
         source: str,
         picker_names: Iterable[str] | None = None,
-        resync: bool = False,
     ) -> None:
         header = make_header(source, registry, picker_names or core.config.picker_names())
         super().__init__(path)
         self.core = core
         self.events = 0  # a push counts once for each of its jobs
-        self.snapshots = 0
         self._events_at_snapshot = 0
         self._snapshot_rows = 0
         try:
             self.write(header)
-            self._write_snapshot(resync)
+            self._write_snapshot(resync=False)
         except BaseException:
             self.abandon()
             os.unlink(self.path)
@@ -80,6 +78,5 @@ class Recorder(Writer):
     def _write_snapshot(self, resync: bool) -> None:
         snapshot = self.core.snapshot()
         self.write(SnapshotEntry(snapshot, resync))
-        self.snapshots += 1
         self._events_at_snapshot = self.events
         self._snapshot_rows = len(snapshot.jobs) + len(snapshot.hosts)

@@ -94,11 +94,14 @@ class Writer:
         self.flush()
         os.fsync(self._descriptor)
 
+    def end(self) -> None:
+        if self._descriptor >= 0 and not self._ended:
+            self.write(End())
+
     def close(self) -> None:
         """End the recording in good order."""
         try:
-            if self._descriptor >= 0 and not self._ended:
-                self.write(End())
+            self.end()
         finally:
             self.abandon()
 

@@ -1,0 +1,116 @@
+"""The flight recorder: always on, into rolling files that each begin with a snapshot.
+
+Its folder stays under a cap. The oldest files go first, but those that ended in a crash are kept while
+they fill no more than half of it. It deletes only files that it named. After a failure it tries again,
+less and less often.
+"""
+
+import logging
+import os
+import re
+import time
+from contextlib import suppress
+from typing import Final, NamedTuple
+
+from xce.core.engine import Core
+from xce.core.registry import Registry
+from xce.errors import InputError, XceError
+from xce.live.tapes import Tape
+from xce.replay.file import RecordingFile
+from xce.replay.recorder import Recorder
+from xce.units import format_size
+
+FILES_PER_CAP: Final = 8
+MAX_FILES: Final = 1000
+FIRST_RETRY_S: Final = 2.0
+LAST_RETRY_S: Final = 600.0
+
+_NAME: Final = re.compile(r"flight-(\d{9})-\d{8}T\d{6}Z\.replay")
+
+log = logging.getLogger("xce.scheduler")
+
+
+class _File(NamedTuple):
+    path: str
+    size: int
+    crashed: bool
+
+
+class FlightRecorder(Tape):
+    def __init__(self, folder: str, registry: Registry, cap_bytes: int) -> None:
+        super().__init__(registry)
+        self._folder = folder
+        self._cap_bytes = cap_bytes
+        self._share_bytes = cap_bytes // FILES_PER_CAP
+        self._roll_bytes = 0  # the size at which the current file is full
+        self._retry_at = 0.0
+        self._retry_s = FIRST_RETRY_S
+
+    def maintain(self, core: Core) -> None:
+        """Between sessions: begin a file if there is none, or if the current one is full."""
+        if self.recorder is not None:
+            if self.recorder.size < self._roll_bytes:
+                return
+            self.attempt(Recorder.end)
+            self.drop()
+            self._retry_s = FIRST_RETRY_S
+        if time.monotonic() >= self._retry_at:
+            try:
+                self._begin_file(core)
+            except (OSError, XceError) as error:
+                self.fail(str(error))
+
+    def fail(self, cause: str) -> None:
+        self.error = cause
+        log.error("the flight recorder tries again in %d s: %s", self._retry_s, cause)
+        self.drop()
+        self._retry_at = time.monotonic() + self._retry_s
+        self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
+
+    def _begin_file(self, core: Core) -> None:
+        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        names = sorted(name for name in os.listdir(self._folder) if _NAME.fullmatch(name))
+        number = int(names[-1].split("-")[1]) + 1 if names else 1
+        path = os.path.join(
+            self._folder, time.strftime(f"flight-{number:09}-%Y%m%dT%H%M%SZ.replay", time.gmtime())
+        )
+        snapshot_bytes = self.open(path, core).size
+        # A file holds at least as much of sessions as of its snapshot, or a deep backlog would do nothing but roll.
+        self._roll_bytes = snapshot_bytes + max(snapshot_bytes, self._share_bytes)
+        room_bytes = self._roll_bytes + self._share_bytes  # the session that fills a file runs past the mark
+        if room_bytes > self._cap_bytes // 2:
+            os.unlink(path)
+            needed = format_size((6 * snapshot_bytes >> 20) + 1)
+            raise XceError(f"the cluster has outgrown the cap; raise --flight-recorder to {needed} or more")
+        self._trim(
+            [_examine(os.path.join(self._folder, name)) for name in names], self._cap_bytes - room_bytes
+        )
+
+    def _trim(self, files: list[_File], limit_bytes: int) -> None:
+        crashes = _newest([file for file in files if file.crashed], limit_bytes // 2, MAX_FILES // 2)
+        others = _newest(
+            [file for file in files if file not in crashes],
+            limit_bytes - sum(file.size for file in crashes),
+            MAX_FILES - 1 - len(crashes),
+        )
+        for file in set(files) - crashes - others:
+            with suppress(FileNotFoundError):
+                os.unlink(file.path)
+
+
+def _examine(path: str) -> _File:
+    try:
+        crashed = not RecordingFile(path).ended
+    except InputError:
+        crashed = False
+    return _File(path, os.path.getsize(path), crashed)
+
+
+def _newest(files: list[_File], limit_bytes: int, limit_count: int) -> set[_File]:
+    kept = set()
+    for file in reversed(files[-limit_count:]):
+        limit_bytes -= file.size
+        if limit_bytes < 0:
+            break
+        kept.add(file)
+    return kept
