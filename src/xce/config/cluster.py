@@ -14,17 +14,25 @@ from xce.config.section import Section, Table, suggest
 from xce.core.config import Config
 from xce.core.specs import HostSpec
 from xce.errors import InputError
+from xce.units import parse_size
 
 MAX_FILE_CHARACTERS = 4 << 20
-TABLES = ("scheduler", "resources", "projects", "queues", "hosts")
+TABLES = ("scheduler", "resources", "projects", "queues", "hosts", "simulation")
 
 # tomllib takes quadratic time and memory over the parts of a dotted key.
 _LONG_DOTTED_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}"""
 
 
+class DefaultMem(Struct, frozen=True):
+    mem_mib: int
+    per_slot: bool  # else per host
+
+
 class Cluster(Struct, frozen=True):
     config: Config
     hosts: tuple[HostSpec, ...] = ()
+    default_mem: dict[str, DefaultMem] = {}  # by queue, for the jobs of a Slurm history that name none
+    notes: tuple[str, ...] = ()  # what its file says that is not modelled, or only roughly
 
 
 def load_cluster(path: str | PathLike[str]) -> Cluster:
@@ -36,7 +44,9 @@ def parse_cluster(text: str, source_name: str) -> Cluster:
     try:
         document = Section(parse_toml(text))
         document.allow_only(TABLES)
-        cluster = Cluster(read_config(document), read_hosts(document.section("hosts")))
+        cluster = Cluster(
+            read_config(document), read_hosts(document.section("hosts")), read_default_mem(document)
+        )
         check_cluster(cluster)
     except InputError as error:
         raise InputError(f"{source_name}: {error}") from None
@@ -45,10 +55,14 @@ def parse_cluster(text: str, source_name: str) -> Cluster:
 
 def dump_cluster(cluster: Cluster) -> str:
     """Return the TOML of a cluster."""
+    from textwrap import wrap
+
     import tomli_w
 
     hosts = {"hosts": write_hosts(cluster.hosts)} if cluster.hosts else {}
-    return tomli_w.dumps(write_config(cluster.config) | hosts)
+    comments = "".join(f"# {line}\n" for note in cluster.notes for line in wrap(note, 100))
+    tables = tomli_w.dumps(write_config(cluster.config) | hosts | write_default_mem(cluster))
+    return f"{comments}\n{tables}".lstrip()
 
 
 def with_setting(cluster: Cluster, setting: str) -> Cluster:
@@ -76,12 +90,35 @@ def parse_toml(text: str) -> Table:
     raise InputError("nested too deeply; no key of a cluster file is more than four tables down")
 
 
+def read_default_mem(document: Section) -> dict[str, DefaultMem]:
+    simulation = document.section("simulation")
+    simulation.allow_only(["default_mem"])
+    table = simulation.section("default_mem")
+    sizes = {queue: table.text(queue) for queue in table.names()}
+    return {
+        queue: DefaultMem(table.parsed(queue, parse_size, size.removesuffix("/slot")), size.endswith("/slot"))
+        for queue, size in sizes.items()
+    }
+
+
+def write_default_mem(cluster: Cluster) -> Table:
+    sizes = {
+        queue: f"{default.mem_mib}M" + ("/slot" if default.per_slot else "")
+        for queue, default in cluster.default_mem.items()
+    }
+    return {"simulation": {"default_mem": sizes}} if sizes else {}
+
+
 def check_cluster(cluster: Cluster) -> None:
     """Check what the policy and the hosts say of each other."""
     for host in cluster.hosts:
         for name in (*host.resources, *host.attributes):
             if name in cluster.config.resources:
                 raise InputError(f"resources.{name}: the host {host.name} has its own {name}; rename one")
+    queues = [queue.name for queue in cluster.config.queues]
+    for name in cluster.default_mem:
+        if name not in queues:
+            raise InputError(f"simulation.default_mem: there is no queue {name!r}; {suggest(name, queues)}")
     names = dict.fromkeys(host.name for host in cluster.hosts)
     for queue in cluster.config.queues:
         if names and queue.hosts and names.keys().isdisjoint(queue.hosts):

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
-from xce.config.cluster import TABLES, Cluster, check_cluster, parse_toml
+from xce.config.cluster import TABLES, Cluster, check_cluster, parse_toml, read_default_mem, write_default_mem
 from xce.config.hostnames import MAX_HOSTS, collect_hosts, expand_hosts
 from xce.config.hosts import HOST_KEYS, alike_hosts, read_host, write_host, write_hosts
 from xce.config.policy import SCHEDULER_KEYS, read_config, write_config
@@ -37,12 +37,13 @@ def apply_setting(cluster: Cluster, setting: str) -> Cluster:
 
 
 def _set_policy(cluster: Cluster, path: list[str], text: str) -> Cluster:
-    document = write_config(cluster.config)
+    document = write_config(cluster.config) | write_default_mem(cluster)
     if path[0] == "queues" and len(path) > 2 and path[1] not in document["queues"]:
         hint = suggest(path[1], document["queues"])
         raise InputError(f"there is no queue {path[1]!r}; {hint} (queues.NAME={{}} adds one)")
     _assign(document, path, text)
-    return Cluster(read_config(Section(document)), cluster.hosts)
+    changed = Section(document)
+    return replace(cluster, config=read_config(changed), default_mem=read_default_mem(changed))
 
 
 def _assign(table: Table, path: list[str], text: str) -> None:
@@ -75,7 +76,7 @@ def _set_hosts(cluster: Cluster, path: list[str], text: str) -> Cluster:
         _assign(table, path[2:], text)
         model = read_host("", Section(table, "hosts"))
         changed |= {host.name: replace(model, name=host.name) for host in group}
-    return Cluster(cluster.config, tuple(changed.get(host.name, host) for host in cluster.hosts))
+    return replace(cluster, hosts=tuple(changed.get(host.name, host) for host in cluster.hosts))
 
 
 def _declare_hosts(cluster: Cluster, names: str, text: str) -> Cluster:
@@ -84,7 +85,7 @@ def _declare_hosts(cluster: Cluster, names: str, text: str) -> Cluster:
     model = read_host("", Section(table, "hosts").section(names))
     hosts = {host.name: host for host in cluster.hosts}
     hosts |= {name: replace(model, name=name) for name in expand_hosts(names)}
-    return Cluster(cluster.config, tuple(hosts.values()))
+    return replace(cluster, hosts=tuple(hosts.values()))
 
 
 def _choose(hosts: tuple[HostSpec, ...], choice: str) -> list[HostSpec]:
@@ -122,7 +123,7 @@ def _resize(cluster: Cluster, chosen: list[HostSpec], text: str) -> Cluster:
         replace(queue, hosts=(*queue.hosts, *added)) if model.name in queue.hosts else queue
         for queue in cluster.config.queues
     )
-    return Cluster(replace(cluster.config, queues=queues), tuple(hosts))
+    return replace(cluster, config=replace(cluster.config, queues=queues), hosts=tuple(hosts))
 
 
 def _names_after(last: str, count: int, taken: set[str]) -> list[str]:

@@ -3,9 +3,28 @@
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from xce.core.config import Config
+from xce.core.resreq import with_rusage
 from xce.core.specs import HostSpec, JobSpec, JobState
+from xce.errors import InputError
+
+POOL = "pool"  # the name of the one host of a machine that is only a number of slots
+MAX_JOBS = 10_000_000
+MAX_ID = 1 << 53
+CUT_AT_LIMIT = "ran past the time limit: cut at the limit"
+
+
+class Needs(Struct, frozen=True, gc=False):
+    """What a Slurm job takes besides slots: how many hosts, and how much of each."""
+
+    hosts: int = 1
+    mem_mib: int = 0
+    gpus: int = 0
+
+    def resreq(self) -> str:
+        return with_rusage(f"span[hosts={self.hosts}]" if self.hosts > 1 else "", self.mem_mib, self.gpus)
 
 
 class Workload(Struct):
@@ -18,3 +37,33 @@ class Workload(Struct):
     assumptions: dict[str, int] = {}  # what had to be assumed, and for how many jobs (0: not per job)
     hosts: tuple[HostSpec, ...] = ()  # the machine that the file states or implies
     config: Config | None = None  # the policy that the file states or implies
+    cluster_note: str = ""  # how `hosts` was inferred, for whoever simulates on them
+    flat: bool = False  # jobs ask for slots anywhere, and one wider than the machine is skipped
+    needs: dict[str, Needs] = {}  # for a Slurm history: what each resource requirement was made from
+
+    def subset(self, rows: list[int]) -> "Workload":
+        """Return the workload of the jobs at these positions, in this order."""
+        labels, starts_ns = self.labels, self.real_start_ns
+        return replace(
+            self,
+            jobs=[self.jobs[row] for row in rows],
+            run_ns=[self.run_ns[row] for row in rows],
+            labels=None if labels is None else [labels[row] for row in rows],
+            real_start_ns=None if starts_ns is None else [starts_ns[row] for row in rows],
+        )
+
+    def has_usable_ids(self) -> bool:
+        ids = {job.id for job in self.jobs}
+        return len(ids) == len(self.jobs) and min(ids, default=1) > 0 and max(ids, default=1) <= MAX_ID
+
+
+def submission_order(jobs: list[JobSpec]) -> list[int]:
+    """Return the jobs' positions, sorted by submit time, then id, then position."""
+    rows = sorted(range(len(jobs)), key=[job.id for job in jobs].__getitem__)
+    rows.sort(key=[job.submit_ns for job in jobs].__getitem__)
+    return rows
+
+
+def check_size(jobs: int) -> None:
+    if jobs > MAX_JOBS:
+        raise InputError(f"over the limit of {MAX_JOBS:,} jobs; take a shorter period")

@@ -1,0 +1,140 @@
+"""Values as people and spreadsheets spell them in tables. What could mean two things is refused.
+
+A date with no zone is read as UTC, so that a file gives the same result on every machine.
+"""
+
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from xce.config.section import MAX_NAME_LENGTH
+from xce.errors import InputError
+from xce.times import LATEST_NS, epoch_ns
+from xce.units import MAX_DURATION_NS, SECOND_NS, parse_duration, scale
+
+MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown"])
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
+_MEMO_SIZE = 200_000
+_DECIMAL = re.compile(r"([+-]?)(\d{1,24}(?:\.\d{0,24})?|\.\d{1,24})(?:[eE]([+-]?\d\d?))?")
+_NUMERIC = re.compile(r"[+-]?[\d.,][\d.,'\u2019\s]*(?:[eE][+-]?\d+)?")
+_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_CLOCK = r"(?:[T,\s]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?\s*([AP]M)?)?"
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+
+
+class Memo(dict[_Key, _Value]):
+    """The results of a function, for the many cells that repeat. Looking one up computes it if need be."""
+
+    def __init__(self, compute: Callable[[_Key], _Value]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: _Key) -> _Value:
+        if len(self) >= _MEMO_SIZE:
+            self.clear()
+        value = self[key] = self._compute(key)
+        return value
+
+
+def name(text: str) -> str:
+    """Return the name of a user, queue, project or job, with bytes that are not UTF-8 spelled out."""
+    if len(text) > MAX_NAME_LENGTH and len(text.strip()) > MAX_NAME_LENGTH:
+        raise InputError(f"the name {text[:40]!r}... is over the limit of {MAX_NAME_LENGTH} characters")
+    return text.strip().encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def decimal(text: str, unit: int) -> int:
+    """Return a number such as `-1.5` or `2e3` times `unit`, exactly, rounding away from zero."""
+    match = _DECIMAL.fullmatch(text)
+    if not match:
+        raise InputError(f"{text[:40]!r} is not a number")
+    exponent = int(match[3] or 0)
+    size: int = -(-scale(match[2], unit * 10 ** max(exponent, 0)) // 10 ** max(-exponent, 0))
+    return -size if match[1] == "-" else size
+
+
+def number(text: str, unit: int) -> int:
+    """Like `decimal`, but with a decimal comma or groups of thousands, where that is the only reading."""
+    plain = text.strip()
+    if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
+        options = f"{plain.replace(',', '')} or {plain.replace(',', '.')}"
+        raise InputError(f"{plain!r} is ambiguous: the comma may mark thousands or decimals; write {options}")
+    if not _DECIMAL.fullmatch(plain) and (grouped := _GROUPED.fullmatch(plain)):
+        plain = plain.replace(grouped[1], "")
+    return decimal(plain.replace(",", ".") if _NUMERIC.fullmatch(plain) else plain, unit)
+
+
+def integer(text: str, least: int, most: int) -> int:
+    value, fraction = divmod(number(text, SECOND_NS), SECOND_NS)
+    if fraction or not least <= value <= most:
+        raise InputError(f"{text.strip()[:40]!r} is not a whole number from {least:,} to {most:,}")
+    return value
+
+
+def duration_ns(text: str) -> int:
+    """Return seconds, which may be negative, or a duration with units."""
+    if not _NUMERIC.fullmatch(text.strip()):
+        return parse_duration(text)
+    if (total_ns := number(text, SECOND_NS)) > MAX_DURATION_NS:
+        raise InputError(f"{text.strip()[:40]} seconds is over ten years; bare numbers are seconds")
+    return total_ns
+
+
+def is_date(text: str) -> bool:
+    return bool(
+        re.search(
+            r"\d{4}[-/.]\d\d?[-/.]\d|\d[-/.]\d\d?[-/.]\d\d|[A-Za-z]{3}\W.*\d{4}|\d-[A-Za-z]{3}", text[:60]
+        )
+    )
+
+
+def moment_ns(text: str) -> int:
+    """Return a date, or a time counted from zero in seconds or with units."""
+    plain = text.strip()
+    if _NUMERIC.fullmatch(plain) and not re.fullmatch(r"\d\d?\.\d\d?\.\d{4}", plain[:10]):
+        total_ns = number(plain, SECOND_NS)
+    elif is_date(plain):
+        total_ns = _date_ns(plain)
+    else:
+        total_ns = parse_duration(plain)
+    if not 0 <= total_ns < LATEST_NS:
+        raise InputError(f"the time {plain[:40]!r} is negative or past the year 2100; numbers are seconds")
+    return total_ns
+
+
+def _date_ns(text: str) -> int:
+    try:
+        try:
+            moment = datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+        except ValueError:
+            moment = _local_spelling(text)
+        return epoch_ns(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
+    except (ValueError, OverflowError):
+        raise InputError(f"{text[:40]!r} is not a date; write it as 2030-05-17T18:00:00") from None
+
+
+def _local_spelling(text: str) -> datetime:
+    match = re.fullmatch(rf"(\w+)([-/. ]) ?(\w+),?\2 ?(\d+){_CLOCK}", text.upper())
+    if not match:
+        raise ValueError(text)
+    first, separator, second, last = match[1], match[2], match[3], match[4]
+    if first.isdigit() and len(first) == 4:
+        year, month, day = first, second, last
+    elif first.isalpha() or (separator != "." and second.isdigit() and int(second) > 12):
+        month, day, year = first, second, last
+    elif second.isalpha() or separator == "." or int(first) > 12 or int(first) == int(second):
+        day, month, year = first, second, last
+    else:
+        raise InputError(f"the date {text!r} is ambiguous: day or month first? Write it as 2030-05-17T18:00")
+    if len(year) != 4:
+        raise ValueError(text)
+    hour = int(match[5] or 0)
+    if match[9]:
+        hour = hour % 12 + (12 if match[9] == "PM" else 0)
+    month_number = _MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+    microseconds = int((match[8] or "").ljust(6, "0")[:6])
+    return datetime(
+        int(year), month_number, int(day), hour, int(match[6] or 0), int(match[7] or 0), microseconds
+    )

@@ -1,0 +1,1 @@
+"""Slurm's accounting history and cluster descriptions, as XCE's workloads and clusters."""
