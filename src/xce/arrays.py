@@ -1,6 +1,7 @@
 """Array specifications as users write them: `1-100`, `0-90:10`, `1,5,20-30%4`."""
 
 import re
+from typing import NamedTuple
 
 from xce.errors import InputError
 
@@ -10,9 +11,12 @@ MAX_INDEX = (1 << 31) - 1
 _FORMS = "write it as 1-100, 0-90:10 (a step), 1,5,20-30 (a list), and add %10 to run ten at a time"
 
 
-def parse_array(text: str) -> tuple[tuple[int, ...], int]:
-    """Return the indices, ascending and each once, and how many tasks may run at once (0: any number)."""
+class Array(NamedTuple):
+    indices: tuple[int, ...]  # ascending, each once
+    throttle: int = 0  # most tasks that run at once; 0: any number
 
+
+def parse_array(text: str) -> Array:
     def refuse(cause: str) -> InputError:
         return InputError(f"the array {text[:40]!r} {cause}")
 
@@ -35,4 +39,4 @@ def parse_array(text: str) -> tuple[tuple[int, ...], int]:
         if named > MAX_TASKS:
             raise refuse(f"has more than the limit of {MAX_TASKS:,} tasks; submit several arrays")
         indices.update(tasks)
-    return tuple(sorted(indices)), int(throttle or 0)
+    return Array(tuple(sorted(indices)), int(throttle or 0))
