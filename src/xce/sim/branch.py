@@ -1,0 +1,157 @@
+"""The closed loop that takes over from a replay, and how its schedule differs from the recorded one.
+
+From the branch on, a job ends at its new start plus its run time. No recorded finish is used as such.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from xce.core.decisions import Decision, Dispatch
+from xce.core.engine import Core
+from xce.core.events import Event
+from xce.core.specs import NEVER, JobSpec, JobState, RunningJob
+from xce.replay.describe import count
+from xce.sim.cluster import SimulatedCluster
+from xce.sim.console import first_rows
+from xce.sim.scenario import Scenario
+from xce.times import format_time
+from xce.units import format_duration
+
+_MOST_ROWS = 8
+_Start = TypeVar("_Start", Dispatch, RunningJob)
+
+
+class Branch:
+    """Runs `core`, which is at the scenario's position, on from there."""
+
+    def __init__(self, core: Core, scenario: Scenario) -> None:
+        self.core = core
+        self.scenario = scenario
+        self.assumptions: Counter[str] = Counter()
+        self.cluster = SimulatedCluster(core)
+        snapshot = core.snapshot()
+        self.running = {run.job_id: run for run in snapshot.running}
+        for spec in snapshot.jobs:
+            run = self.running.get(spec.id)
+            self.cluster.adopt(spec, self._run_ns(spec), self._outcome(spec), run and self._as_recorded(run))
+        arrivals = sorted(scenario.arrivals.values(), key=lambda spec: spec.submit_ns)
+        outcomes = {
+            spec.id: state for spec in arrivals if (state := self._outcome(spec)) is not JobState.DONE
+        }
+        self.cluster.add_jobs(arrivals, [self._run_ns(spec) for spec in arrivals], outcomes)
+        for at_ns, event in sorted(scenario.events, key=lambda timed: timed[0]):
+            self.cluster.add_event(at_ns, event)
+
+    def instants(self) -> Iterator[tuple[int, Sequence[Event]]]:
+        """Yield each session's time and events. The caller passes them to `run_session`."""
+        while (now_ns := self.cluster.next_instant()) != NEVER:
+            yield now_ns, self.cluster.take_events(now_ns)
+
+    def run_session(self, now_ns: int, events: Sequence[Event]) -> list[Decision]:
+        self.core.push_events(events)
+        decisions = list(self.core.go(now_ns))
+        for decision in decisions:
+            self.cluster.apply(
+                self._as_recorded(decision) if type(decision) is Dispatch else decision, now_ns
+            )
+        return decisions
+
+    def _as_recorded(self, start: _Start) -> _Start:
+        """A job that took a while to start or to stop holds its hosts past its limit here too."""
+        job = self.scenario.history.jobs.get(start.job_id)
+        if job and job.start_ns >= 0 and job.end_ns - job.start_ns > job.limit_ns == start.limit_ns:
+            return replace(start, limit_ns=0)
+        return start
+
+    def _run_ns(self, spec: JobSpec) -> int:
+        if spec.id in self.scenario.added_run_ns:
+            return self.scenario.added_run_ns[spec.id]
+        history = self.scenario.history
+        run_ns, assumed = history.run_ns(history.jobs[spec.id])
+        if assumed:
+            self.assumptions[assumed] += 1
+        return run_ns
+
+    def _outcome(self, spec: JobSpec) -> JobState:
+        job = self.scenario.history.jobs.get(spec.id)
+        return job.outcome if job and job.outcome and job.start_ns >= 0 else JobState.DONE
+
+
+class _Shift(Struct, frozen=True):
+    spec: JobSpec
+    recorded_ns: int
+    by_ns: int
+
+
+def summarize(branch: Branch) -> list[str]:
+    """Return who started earlier or later than recorded, once the branch has run."""
+    history, cluster = branch.scenario.history, branch.cluster
+    shifts: list[_Shift] = []
+    others: dict[str, list[int]] = {}
+    added = []
+    for spec, start_ns in zip(cluster.jobs, cluster.start_ns, strict=True):
+        recorded = history.jobs.get(spec.id)
+        if recorded is None:
+            added.append((spec, start_ns))
+        elif start_ns >= 0 and recorded.start_ns >= 0:
+            if spec.id not in branch.running or start_ns != recorded.start_ns:
+                shifts.append(_Shift(spec, recorded.start_ns, start_ns - recorded.start_ns))
+        elif recorded.start_ns >= 0:
+            fate = "is cancelled" if spec.id in cluster.cancelled else "never starts"
+            others.setdefault(f"Ran in the recording, but {fate} here", []).append(spec.id)
+        elif 0 <= start_ns <= history.end_ns:
+            others.setdefault("Never started in the recording, but starts here", []).append(spec.id)
+    earlier = sorted((shift for shift in shifts if shift.by_ns < 0), key=lambda shift: shift.by_ns)
+    later = sorted((shift for shift in shifts if shift.by_ns > 0), key=lambda shift: -shift.by_ns)
+    lines = [
+        f"Of {count(len(shifts), 'job')} that started after the branch in both, {len(earlier):,} started "
+        f"earlier, {len(later):,} later,",
+        f"and {len(shifts) - len(earlier) - len(later):,} at the same time.",
+    ]
+    if earlier or later:
+        before_ns = sum(shift.recorded_ns - history.jobs[shift.spec.id].spec.submit_ns for shift in shifts)
+        after_ns = before_ns + sum(shift.by_ns for shift in shifts)
+        waits = [format_duration(total_ns // len(shifts)) for total_ns in (before_ns, after_ns)]
+        lines[-1] += f" Their mean wait goes from {waits[0]} to {waits[1]}."
+    lines += _shift_table(earlier, "EARLIER") + _shift_table(later, "LATER") + _added_table(added)
+    notes = [f"{label}: {_some_jobs(ids)}" for label, ids in others.items()]
+    notes += [f"Assumed of {count(jobs, 'job')} that {text}" for text, jobs in branch.assumptions.items()]
+    return [*lines, "", *notes] if notes else lines
+
+
+def _some_jobs(ids: Sequence[int]) -> str:
+    rest = f" and {len(ids) - _MOST_ROWS:,} more" if len(ids) > _MOST_ROWS else ""
+    return ("job " if len(ids) == 1 else "jobs ") + ", ".join(map(str, ids[:_MOST_ROWS])) + rest
+
+
+def _shift_table(shifts: list[_Shift], heading: str) -> list[str]:
+    rows = [
+        (
+            *(shift.spec.id, shift.spec.user, shift.spec.slots),
+            *(format_time(shift.recorded_ns), format_time(shift.recorded_ns + shift.by_ns)),
+            format_duration(abs(shift.by_ns)),
+        )
+        for shift in shifts[:_MOST_ROWS]
+    ]
+    headers = ("JOB", "USER", "SLOTS", "RECORDED START", "START HERE", heading)
+    return ["", *first_rows(headers, rows, len(shifts), ("JOB", "SLOTS", heading))] if rows else []
+
+
+def _added_table(added: list[tuple[JobSpec, int]]) -> list[str]:
+    rows = [
+        (
+            *(spec.id, spec.user, spec.slots),
+            *(
+                (format_time(start_ns), format_duration(start_ns - spec.submit_ns))
+                if start_ns >= 0
+                else ("never", "")
+            ),
+        )
+        for spec, start_ns in added[:_MOST_ROWS]
+    ]
+    headers = ("ADDED JOB", "USER", "SLOTS", "START", "WAIT")
+    return ["", *first_rows(headers, rows, len(added), ("ADDED JOB", "SLOTS", "WAIT"))] if rows else []

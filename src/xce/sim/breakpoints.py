@@ -1,0 +1,164 @@
+"""Where the debugger stops.
+
+Most events and decisions name only a job, so a breakpoint on a user, queue or host follows the jobs
+that are about. One pend decision stands for a whole class, so a breakpoint on a job also asks for that
+job's own reason after each session.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import get_args
+
+from msgspec import Struct
+
+from xce.core import queries
+from xce.core.decisions import Cancel, Decision, Dispatch, Pend
+from xce.core.engine import Core
+from xce.core.events import (
+    Event,
+    HostClose,
+    HostLoss,
+    HostPush,
+    JobsPush,
+    JobStateChange,
+    JobUpdate,
+    QueueUpdate,
+    RunWindow,
+)
+from xce.core.reasons import Reason
+from xce.core.snapshot import Snapshot
+from xce.core.specs import JobSpec, JobState, RunningJob
+from xce.errors import InputError
+from xce.replay.describe import job_ids, kind_of
+from xce.times import format_time
+from xce.workloads.recording import updated_config, updated_spec
+
+EVENT_KINDS = [str(kind.__struct_config__.tag) for kind in get_args(Event)]
+DECISION_KINDS = [str(kind.__struct_config__.tag) for kind in get_args(Decision)]
+
+
+class Breakpoint(Struct, frozen=True):
+    on: str  # job, user, queue, host, kind, time or divergence
+    value: str | int = ""
+
+    def __str__(self) -> str:
+        return f"{self.on} {format_time(int(self.value)) if self.on == 'time' else self.value}".rstrip()
+
+
+class Roster:
+    """Whose each job is, and where it runs, kept up from a snapshot by events and decisions."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.config = snapshot.config
+        self.specs = {spec.id: spec for spec in snapshot.jobs}
+        self.hosts: dict[int, list[str]] = {}
+        self._place(snapshot.running)
+
+    def learn(self, item: Event | Decision) -> None:
+        if isinstance(item, JobsPush):
+            self.specs |= {spec.id: spec for spec in item.jobs}
+            self._place(item.running)
+        elif isinstance(item, Dispatch):
+            self._place([item])
+        elif isinstance(item, JobUpdate) and item.job_id in self.specs:
+            self.specs[item.job_id] = updated_spec(self.specs[item.job_id], item)
+        elif not isinstance(item, Decision):
+            self.config = updated_config(self.config, item)
+
+    def forget(self, item: Event | Decision) -> None:
+        if isinstance(item, JobStateChange | Cancel):
+            self.hosts.pop(item.job_id, None)
+            if isinstance(item, Cancel) or item.state is not JobState.PENDING:
+                self.specs.pop(item.job_id, None)
+
+    def queue_of(self, spec: JobSpec) -> str:
+        return spec.queue or self.config.queues[0].name
+
+    def _place(self, runs: Iterable[RunningJob | Dispatch]) -> None:
+        self.hosts |= {run.job_id: [share.host for share in run.shares] for run in runs}
+
+
+class Breakpoints:
+    def __init__(self) -> None:
+        self.numbered: dict[int, Breakpoint] = {}
+        self._last_number = 0
+        self._roster: Roster | None = None
+        self._reasons: dict[int, Reason | None] = {}
+        self._prepared = False
+
+    def add(self, point: Breakpoint) -> int:
+        self._last_number += 1
+        self.numbered[self._last_number] = point
+        self.lose_track()
+        return self._last_number
+
+    def delete(self, numbers: list[int]) -> None:
+        if unknown := [number for number in numbers if number not in self.numbered]:
+            raise InputError(f"there is no breakpoint {unknown[0]}; `break list` shows them")
+        self.numbered = {number: point for number, point in self.numbered.items() if number not in numbers}
+        self.lose_track()
+
+    def lose_track(self) -> None:
+        """The debugger has moved without showing `hit_by` each step."""
+        self._prepared = False
+
+    def prepare(self, core: Callable[[], Core], passed: Iterable[Event | Decision]) -> None:
+        """Catch up with a boundary, and with what has passed since."""
+        if self._prepared:
+            return
+        points = self.numbered.values()
+        follows_jobs = any(point.on in ("user", "queue", "host") for point in points)
+        self._roster = Roster(core().snapshot()) if follows_jobs else None
+        ids = [int(point.value) for point in points if point.on == "job"]
+        self._reasons = dict(zip(ids, queries.reasons(core(), ids), strict=True)) if ids else {}
+        for item in passed:
+            self.hit_by(item)
+        self._prepared = True
+
+    def hit_by(self, item: Event | Decision) -> str:
+        """Return the name of the first breakpoint that an event or decision hits, or nothing."""
+        if not self.numbered:
+            return ""
+        marks = {Breakpoint("kind", kind_of(item))}
+        marks.update(Breakpoint("job", job_id) for job_id in job_ids(item) if job_id in self._reasons)
+        if isinstance(item, Pend) and item.job_id in self._reasons:
+            self._reasons[item.job_id] = item.reason
+        if self._roster:
+            self._roster.learn(item)
+            marks.update(_whose(item, self._roster))
+            self._roster.forget(item)
+        return self.first(marks.__contains__)
+
+    def hit_by_reason(self, core: Core) -> str:
+        """Return the first breakpoint on a job whose reason has changed with no decision naming it."""
+        if not self._reasons:
+            return ""
+        before, ids = self._reasons, list(self._reasons)
+        self._reasons = dict(zip(ids, queries.reasons(core, ids), strict=True))
+        for job_id, reason in self._reasons.items():
+            if reason and reason != before[job_id]:
+                return (
+                    f"{self.first(Breakpoint('job', job_id).__eq__)}, now pending because {reason.sentence()}"
+                )
+        return ""
+
+    def hit_between(self, from_ns: int, to_ns: int) -> str:
+        return self.first(lambda point: point.on == "time" and from_ns < int(point.value) <= to_ns)
+
+    def first(self, matches: Callable[[Breakpoint], bool]) -> str:
+        return next((f"Breakpoint {n}: {point}" for n, point in self.numbered.items() if matches(point)), "")
+
+
+def _whose(item: Event | Decision, roster: Roster) -> Iterable[Breakpoint]:
+    for job_id in job_ids(item):
+        if spec := roster.specs.get(job_id):
+            yield Breakpoint("user", spec.user)
+            yield Breakpoint("queue", roster.queue_of(spec))
+        yield from (Breakpoint("host", name) for name in roster.hosts.get(job_id, ()))
+    if isinstance(item, HostPush):
+        yield from (Breakpoint("host", host.name) for host in item.hosts)
+    elif isinstance(item, HostClose | HostLoss):
+        yield Breakpoint("host", item.host)
+    elif isinstance(item, QueueUpdate):
+        yield Breakpoint("queue", item.queue.name)
+    elif isinstance(item, RunWindow):
+        yield Breakpoint("queue", item.queue)

@@ -1,0 +1,109 @@
+"""Runs the debugger until it has reason to stop, and says what passed and where it now is."""
+
+from xce.core.decisions import Decision
+from xce.core.events import Event
+from xce.core.specs import NEVER
+from xce.replay.describe import describe
+from xce.replay.entries import Session
+from xce.sim.breakpoints import Breakpoint, Breakpoints
+from xce.sim.clock import format_instant
+from xce.sim.console import log_items, say
+from xce.sim.debugger import Boundary, Debugger, Step
+from xce.sim.verify import session_title
+
+MOST_SHOWN = 20  # sessions that `next` shows as they pass
+
+
+class Motion:
+    def __init__(self, debugger: Debugger) -> None:
+        self.debugger = debugger
+        self.breakpoints = Breakpoints()
+        self.moving = False  # a move has begun and not ended, so the core may be in any state
+        self._titled = 0
+        self._timed_ns = -1  # breakpoints on times up to this have been hit
+
+    def run(self, steps: int = NEVER, sessions: int = NEVER, until_ns: int = NEVER) -> None:
+        """Go forward by some steps or sessions, up to a time, or to a breakpoint, whichever comes first."""
+        debugger = self.debugger
+        showing = steps < NEVER or sessions <= MOST_SHOWN or debugger.clock.speed > 0
+        debugger.clock.set(debugger.now_ns)
+        self._titled, self.moving, stop = 0, True, ""
+        while steps and sessions and not stop and (session := debugger.upcoming()):
+            if debugger.session is None:
+                if session.now_ns > until_ns or (stop := self._hit_by_time(session)):
+                    break
+                self.show_notices()
+                debugger.clock.reach(session.now_ns)
+            self.breakpoints.prepare(debugger.core, debugger.passed)
+            step = debugger.step(session)
+            stop = self._hit_by(step)
+            if isinstance(step, Boundary):
+                sessions -= 1
+                if showing and steps > NEVER // 2:
+                    self._title(debugger.position, session)
+                continue
+            steps -= 1
+            log_items(debugger.position + 1, [step])
+            if showing or stop:
+                self._title(debugger.position + 1, session)
+                say(item_line(step))
+        self.moving = False
+        self.show_notices()
+        if stop.strip():
+            say(stop)
+        if not (showing and self._titled) or not (debugger.session or debugger.replay.upcoming()):
+            say(self.place())
+
+    def goto(self, position: int) -> None:
+        self.moving, self._timed_ns = True, -1
+        self.breakpoints.lose_track()
+        self.debugger.goto(position)
+        self.moving = False
+        self.show_notices()
+        say(self.place())
+
+    def recover(self) -> None:
+        """Fall back to the last boundary if a move was cut short."""
+        if self.moving:
+            self.moving = False
+            self.breakpoints.lose_track()
+            self.debugger.reset(self.debugger.position)
+
+    def place(self) -> str:
+        debugger = self.debugger
+        total, now = debugger.recording.sessions, format_instant(debugger.now_ns)
+        if debugger.session:
+            return f"Inside session {debugger.position + 1} of {total}, at {now}."
+        if not debugger.position:
+            return f"At the start, before session 1 of {total}, at {now}."
+        if debugger.position < total or debugger.replay.divergence:
+            return f"After session {debugger.position} of {total}, at {now}."
+        verdict = ": zero divergence" if debugger.checked == total and not debugger.diverged else ""
+        return f"At the end, after session {total}, at {now}{verdict}."
+
+    def show_notices(self) -> None:
+        notices, self.debugger.notices = self.debugger.notices, []
+        say(*notices)
+
+    def _hit_by(self, step: Step) -> str:
+        if not isinstance(step, Boundary):
+            return self.breakpoints.hit_by(step)
+        if step.resynced:
+            self.breakpoints.lose_track()
+        if step.diverged:
+            return self.breakpoints.first(Breakpoint("divergence").__eq__) or " " * self.debugger.verify
+        return self.breakpoints.hit_by_reason(self.debugger.core())
+
+    def _hit_by_time(self, session: Session) -> str:
+        stop = self.breakpoints.hit_between(max(self.debugger.now_ns, self._timed_ns), session.now_ns)
+        self._timed_ns = session.now_ns
+        return stop
+
+    def _title(self, number: int, session: Session) -> None:
+        if self._titled != number:
+            self._titled = number
+            say(session_title(number, session))
+
+
+def item_line(item: Event | Decision) -> str:
+    return f"  {'decision' if isinstance(item, Decision) else 'event':<10}{describe(item)}"

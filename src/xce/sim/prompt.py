@@ -1,0 +1,65 @@
+"""Where the debugger's commands come from: a terminal, with history and completion, or a pipe.
+
+Commands from a pipe are echoed after a prompt, so that the output reads as a transcript.
+"""
+
+import io
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from xce.sim.breakpoints import DECISION_KINDS, EVENT_KINDS
+from xce.sim.console import say
+from xce.sim.debugger import Debugger
+from xce.sim.repl import ALIASES, BREAKS, MAX_LINE_CHARACTERS, TOPICS, Repl
+
+PROMPT = "(xce) "
+
+
+def converse(debugger: Debugger) -> None:
+    repl = Repl(debugger)
+    repl.greet()
+    for line in _typed(repl) if sys.stdin.isatty() and sys.stdout.isatty() else _piped():
+        repl.execute(line)
+        if repl.over:
+            return
+
+
+def _piped() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="backslashreplace")
+    while line := sys.stdin.readline(MAX_LINE_CHARACTERS + 2):
+        rest = line
+        while rest and not rest.endswith("\n"):
+            rest = sys.stdin.readline(1 << 20)
+        if line.strip():
+            say(PROMPT + line.strip()[:200])
+            yield line.rstrip("\n")
+
+
+def _typed(repl: Repl) -> Iterator[str]:
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.completion import NestedCompleter, PathCompleter
+
+    words: dict[str, Any] = dict.fromkeys(repl.commands) | {
+        "info": dict.fromkeys(TOPICS),
+        "break": dict.fromkeys(BREAKS) | {"event": set(EVENT_KINDS), "decision": set(DECISION_KINDS)},
+        "goto": {"start", "end"},
+        "snapshot": {"save": PathCompleter()},
+        "verify": {"on", "off"},
+        "help": dict.fromkeys(repl.commands),
+    }
+    terminal: PromptSession[str] = PromptSession(
+        PROMPT, completer=NestedCompleter.from_nested_dict(words), complete_while_typing=False
+    )
+    again = ""  # what an empty line repeats
+    while True:
+        try:
+            line = terminal.prompt().strip() or again
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return
+        name = line.partition(" ")[0]
+        again = line if ALIASES.get(name, name) in ("step", "next", "back") else ""
+        yield line

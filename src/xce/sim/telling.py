@@ -1,0 +1,126 @@
+"""A job's story in words: the outcome first, then the causes, the people, and what would have helped."""
+
+from collections import Counter
+from collections.abc import Sequence
+from textwrap import wrap
+
+from xce.cli.tables import format_table
+from xce.replay.describe import count, describe_job
+from xce.sim.console import first_rows
+from xce.sim.remedies import Remedies
+from xce.sim.story import Moment, Story
+from xce.times import format_time
+from xce.units import format_duration
+
+_MOST_JOBS = 6
+_MOST_SPELLS = 10
+
+
+def waited_ns(story: Story) -> int:
+    """Return how long the job was seen to wait."""
+    return sum(moment.duration_ns for moment in story.moments)
+
+
+def tell(story: Story) -> list[str]:
+    lines = [f"Job {story.spec.id}: {describe_job(story.spec)}", _outcome(story), *_timeline(story.moments)]
+    if total_ns := waited_ns(story):
+        lines += _section("Why it waited", _reasons(story.moments, total_ns))
+    lines += _section("Who held what it needed", _culprits(story, story.held_ns))
+    lines += _section("Who it had to leave room for", _culprits(story, story.yielded_ns))
+    return lines + _section(
+        f"Who overtook it: {count(len(story.overtakers), 'later job')}", _overtakers(story)
+    )
+
+
+def tell_remedies(story: Story, remedies: Remedies) -> list[str]:
+    rows = [
+        (format_duration(max(start_ns - story.spec.submit_ns, 0)), f"{remedies.at} {change}")
+        for start_ns, change in remedies.helpful
+    ]
+    table = format_table(
+        ("STARTS AFTER", "WITH THIS LINE IN --sim-alt-events"), rows, right=("STARTS AFTER",)
+    )
+    lines = [f"  {line}" for line in table] if rows else []
+    if remedies.useless:
+        changes = "; ".join(change.replace(" ", "\0") for change in remedies.useless)
+        wrapped = wrap(f"No real gain from: {changes}", 78, subsequent_indent="  ", break_on_hyphens=False)
+        lines += ["  " + line.replace("\0", " ") for line in wrapped]
+    return _section("What would have changed it", lines)
+
+
+def _outcome(story: Story) -> str:
+    parts = []
+    unseen_ns = (
+        min(story.first_ns, story.start_ns if story.start_ns >= 0 else story.first_ns) - story.spec.submit_ns
+    )
+    if story.moments and story.moments[0].session == 0 and unseen_ns > 0:
+        parts.append(f"waited {format_duration(unseen_ns)} before the recording")
+        parts += [f"{format_duration(waited_ns(story))} in it"] * bool(waited_ns(story))
+    else:
+        parts.append(f"waited {format_duration(waited_ns(story))}" if waited_ns(story) else "did not wait")
+    if story.start_ns >= 0:
+        parts.append(f"ran {format_duration(story.now_ns - story.start_ns)}")
+    return f"It {', '.join(parts)}, and {story.ending}."
+
+
+def _timeline(moments: Sequence[Moment]) -> list[str]:
+    spells = [moment for moment in moments if moment.reason and moment.duration_ns]
+    longest = {id(moment) for moment in sorted(spells, key=lambda moment: -moment.duration_ns)[:_MOST_SPELLS]}
+    rows = []
+    for moment in moments:
+        if moment.reason and len(spells) > _MOST_SPELLS and id(moment) not in longest:
+            continue
+        text = (
+            f"pending {format_duration(moment.duration_ns)}: {moment.reason.short()}"
+            if moment.reason
+            else moment.text
+        )
+        rows.append((format_time(moment.at_ns), moment.session or None, text))
+    lines = format_table(("WHEN", "SESSION", "WHAT"), rows, right=("SESSION",))
+    if len(rows) < len(moments):
+        lines.append(f"({count(len(moments) - len(rows), 'shorter wait')} left out)")
+    return ["", *(f"  {line}" for line in lines)]
+
+
+def _reasons(moments: Sequence[Moment], total_ns: int) -> list[str]:
+    totals: Counter[str] = Counter()
+    for moment in moments:
+        totals[moment.text] += moment.duration_ns
+    return [
+        f"  {format_duration(duration_ns):>7} {duration_ns / total_ns:4.0%}  {text}"
+        for text, duration_ns in (+totals).most_common()
+    ]
+
+
+def _culprits(story: Story, durations_ns: Counter[int]) -> list[str]:
+    """List jobs by the slot-time that they took from this one."""
+    specs = story.roster.specs
+    ranked = sorted(+durations_ns, key=lambda job_id: (-durations_ns[job_id] * specs[job_id].slots, job_id))
+    rows = [
+        (spec.id, spec.user, story.roster.queue_of(spec), spec.slots, format_duration(durations_ns[spec.id]))
+        for spec in map(specs.__getitem__, ranked[:_MOST_JOBS])
+    ]
+    if not rows:
+        return []
+    lines = first_rows(("JOB", "USER", "QUEUE", "SLOTS", "FOR"), rows, len(ranked), ("JOB", "SLOTS", "FOR"))
+    by_user: Counter[str] = Counter()
+    for job_id in ranked:
+        by_user[specs[job_id].user] += durations_ns[job_id] * specs[job_id].slots
+    if len(ranked) > _MOST_JOBS and "" not in by_user:
+        shares = (f"{user} {used / by_user.total():.0%}" for user, used in by_user.most_common(4))
+        lines.append(f"  By user: {', '.join(shares)}")
+    return lines
+
+
+def _overtakers(story: Story) -> list[str]:
+    widest = sorted(story.overtakers, key=lambda other: -other.spec.slots)[:_MOST_JOBS]
+    rows = [
+        (other.spec.id, other.spec.user, other.spec.slots, format_time(other.at_ns), other.how)
+        for other in sorted(widest, key=lambda other: other.at_ns)
+    ]
+    headers = ("JOB", "USER", "SLOTS", "STARTED", "HOW")
+    return first_rows(headers, rows, len(story.overtakers), ("JOB", "SLOTS")) if rows else []
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return ["", title, *lines] if lines else []

@@ -1,0 +1,284 @@
+"""What a recording says of its jobs and its cluster, apart from the schedule that it happened to have.
+
+A job's run time is from its last dispatch to its end. Where the recording does not show that, one is
+assumed, and every assumption is counted.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from statistics import median_low
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from xce.core.config import Config
+from xce.core.decisions import Cancel, Dispatch
+from xce.core.events import (
+    ConfigUpdate,
+    DecisionRefused,
+    Event,
+    HostClose,
+    HostLoss,
+    HostPush,
+    JobRusage,
+    JobsPush,
+    JobStateChange,
+    JobUpdate,
+    QueueUpdate,
+    RunWindow,
+    SharedResources,
+)
+from xce.core.snapshot import Snapshot
+from xce.core.specs import NEVER, HostSpec, JobSpec, JobState, RunningJob
+from xce.replay.entries import Session, SnapshotEntry
+from xce.replay.reader import Recording
+from xce.units import HOUR_NS, SECOND_NS
+from xce.workloads.workload import Workload
+
+
+class RecordedJob(Struct, gc=False):
+    spec: JobSpec  # as first seen
+    position: int  # the session that brought it, or the position of the snapshot that held it
+    arrival_ns: int
+    start_ns: int = -1  # of the attempt that runs, or that ended it
+    limit_ns: int = 0  # of that attempt
+    end_ns: int = -1
+    end_position: int = NEVER
+    outcome: JobState | None = None  # None: the recording does not show its end
+    orphaned: bool = False  # the core cancelled it, for its parent's failure
+
+
+class Change(Struct, frozen=True, gc=False):
+    """An event that the schedule did not cause, so that it would have happened under another."""
+
+    position: int
+    now_ns: int
+    event: Event
+
+
+class History:
+    """The jobs and changes from the last snapshot at or before `position`.
+
+    With `until_ns`, later arrivals are left out, and reading stops once the rest have ended.
+    """
+
+    def __init__(self, recording: Recording, position: int = 0, until_ns: int = NEVER) -> None:
+        mark = recording.seek(sessions=position)
+        entries = recording.entries(mark, periodic=False)
+        first = next(entries)
+        assert isinstance(first, SnapshotEntry)
+        self.first = first.snapshot
+        self.jobs: dict[int, RecordedJob] = {}
+        self.changes: list[Change] = []
+        self.start_ns = -1  # of the first session
+        self.end_ns = self.first.now_ns
+        self._position = mark.sessions
+        self._until_ns = until_ns
+        self._live: dict[int, RecordedJob] = {}
+        self._arrive(self.first.jobs, self.first.running)
+        for entry in entries:
+            if isinstance(entry, Session):
+                if entry.now_ns > until_ns and not self._live:
+                    break
+                self._read_session(entry)
+            elif isinstance(entry, SnapshotEntry) and entry.resync:
+                self._resync(entry.snapshot)
+        known = [job.end_ns - job.start_ns for job in self.jobs.values() if job.outcome and job.start_ns >= 0]
+        self._usual_run_ns = median_low(known) if known else HOUR_NS
+
+    def run_ns(self, job: RecordedJob) -> tuple[int, str]:
+        """Return how long a job runs, and what had to be assumed to say so."""
+        if job.start_ns < 0:
+            if job.spec.limit_ns:
+                return job.spec.limit_ns, "never started in the recording: taken to run for their time limit"
+            return max(self._usual_run_ns, 1), "never started and have no limit: given the median run time"
+        if job.outcome:
+            return max(job.end_ns - job.start_ns, 1), ""
+        if job.end_ns >= 0:
+            return max(job.end_ns - job.start_ns, 1), "ended in a gap in the recording: taken to end with it"
+        so_far_ns = max(self.end_ns - job.start_ns, 1)
+        if job.limit_ns:
+            return max(
+                job.limit_ns, so_far_ns
+            ), "still ran when the recording ended: taken to use their limit"
+        return so_far_ns, "still ran when the recording ended, with no limit: taken to end with it"
+
+    def _read_session(self, session: Session) -> None:
+        self._position += 1
+        self.end_ns = now_ns = session.now_ns
+        if self.start_ns < 0:
+            self.start_ns = now_ns
+        for event in session.events:
+            if isinstance(event, JobsPush):
+                self._arrive(event.jobs, event.running)
+            elif isinstance(event, JobStateChange) and event.job_id in self._live:
+                if event.state is JobState.PENDING:
+                    self._live[event.job_id].start_ns = -1
+                elif event.state is not JobState.RUNNING:
+                    self._end(event.job_id, event.state)
+            elif isinstance(event, DecisionRefused):
+                if event.attempt and event.job_id in self.jobs:
+                    self.jobs[event.job_id].start_ns = -1
+            elif not isinstance(event, JobRusage) and now_ns <= self._until_ns:
+                self.changes.append(Change(self._position, now_ns, event))
+        for decision in session.decisions:
+            if isinstance(decision, Dispatch) and (job := self._live.get(decision.job_id)):
+                job.start_ns, job.limit_ns = now_ns, decision.limit_ns
+            elif isinstance(decision, Cancel) and decision.job_id in self._live:
+                self._end(decision.job_id, JobState.CANCELLED).orphaned = True
+
+    def _arrive(self, specs: Iterable[JobSpec], running: Sequence[RunningJob]) -> None:
+        for spec in specs:
+            if job := self.jobs.get(spec.id):
+                job.start_ns, job.end_ns, job.end_position, job.outcome = -1, -1, NEVER, None
+            elif self.end_ns <= self._until_ns:
+                job = self.jobs[spec.id] = RecordedJob(spec, self._position, self.end_ns)
+            else:
+                continue
+            self._live[spec.id] = job
+        for run in running:
+            if job := self._live.get(run.job_id):
+                job.start_ns, job.limit_ns = run.start_ns, run.limit_ns
+
+    def _end(self, job_id: int, outcome: JobState) -> RecordedJob:
+        job = self._live.pop(job_id)
+        job.end_ns, job.end_position, job.outcome = self.end_ns, self._position, outcome
+        return job
+
+    def _resync(self, snapshot: Snapshot) -> None:
+        """A scheduler started afresh: a job that it does not hear of again ended while it was away."""
+        self.end_ns = max(self.end_ns, snapshot.now_ns)
+        self._position += 1  # it takes effect with the next session
+        for job in self._live.values():
+            job.end_ns, job.end_position = self.end_ns, self._position
+        self._live = {}
+        self._arrive(snapshot.jobs, snapshot.running)
+        if snapshot.hosts:
+            self.changes += [
+                Change(self._position, self.end_ns, event) for event in _cluster_events(snapshot)
+            ]
+        self._position -= 1
+
+
+def updated_spec(spec: JobSpec, update: JobUpdate) -> JobSpec:
+    fields = {name: value for name, value in asdict(update).items() if value is not None and name != "job_id"}
+    return replace(spec, **fields)
+
+
+def updated_config(config: Config, event: Event) -> Config:
+    """Return the config that is in force after an event."""
+    if isinstance(event, ConfigUpdate):
+        return event.config
+    if isinstance(event, QueueUpdate):
+        return config.with_queue(event.queue)
+    if isinstance(event, SharedResources):
+        return replace(config, resources=config.resources | event.totals)
+    return config
+
+
+def load_recording(path: str | PathLike[str]) -> Workload:
+    """Return a recording's jobs, on the cluster and the policy that they met."""
+    recording = Recording(path)
+    history = History(recording)
+    assumptions = Counter(dict.fromkeys(recording.warnings, 0))
+    skipped: Counter[str] = Counter()
+    specs = _final_specs(history, assumptions)
+    kept: list[tuple[JobSpec, int, RecordedJob]] = []
+    for job in history.jobs.values():
+        spec = specs[job.spec.id]
+        if job.start_ns < 0 and (job.end_ns >= 0 or spec.held):
+            skipped[
+                "still held when the recording ended" if job.end_ns < 0 else "ended before it started"
+            ] += 1
+            continue
+        run_ns, assumed = history.run_ns(job)
+        if assumed:
+            assumptions[assumed] += 1
+        if 0 <= job.start_ns < history.start_ns:
+            assumptions["already ran when the recording began: not started before they really were"] += 1
+            spec = replace(spec, begin_ns=job.start_ns)
+        elif job.position == 0 or spec.submit_ns < history.start_ns - SECOND_NS:
+            assumptions["already waited when the recording began: not started before it"] += 1
+            spec = replace(spec, begin_ns=max(spec.begin_ns, job.arrival_ns or history.start_ns))
+        kept.append((spec, run_ns, job))
+    kept.sort(key=lambda row: (row[0].submit_ns, row[0].id))
+    config, hosts = _cluster(history, assumptions)
+    return Workload(
+        jobs=_with_known_parents([spec for spec, _, _ in kept], assumptions),
+        run_ns=[run_ns for _, run_ns, _ in kept],
+        real_start_ns=[job.start_ns for _, _, job in kept],
+        outcomes={
+            spec.id: job.outcome for spec, _, job in kept if job.outcome and job.outcome is not JobState.DONE
+        },
+        skipped=dict(skipped),
+        assumptions=dict(assumptions),
+        hosts=hosts,
+        config=config,
+    )
+
+
+def _final_specs(history: History, assumptions: Counter[str]) -> dict[int, JobSpec]:
+    """A workload has no events: a job has its last values from the start, and a hold is a begin time."""
+    specs = {job_id: job.spec for job_id, job in history.jobs.items()}
+    changed = set()
+    for change in history.changes:
+        update = change.event
+        if isinstance(update, JobUpdate) and (job := history.jobs.get(update.job_id)):
+            if 0 <= job.start_ns < change.now_ns:
+                continue
+            spec = specs[update.job_id]
+            if spec.held and update.held is False:
+                spec = replace(spec, begin_ns=max(spec.begin_ns, change.now_ns))
+            specs[update.job_id] = updated_spec(spec, update)
+            changed.add(update.job_id)
+    if changed:
+        assumptions["changed while they waited: given their last values, and released when they were"] = len(
+            changed
+        )
+    for job_id, spec in specs.items():
+        if spec.attempt or (spec.held and history.jobs[job_id].start_ns >= 0):
+            specs[job_id] = replace(spec, attempt=0, held=spec.held and history.jobs[job_id].start_ns < 0)
+    return specs
+
+
+def _with_known_parents(specs: list[JobSpec], assumptions: Counter[str]) -> list[JobSpec]:
+    known = {spec.id for spec in specs} | {spec.array_id for spec in specs}
+    for index, spec in enumerate(specs):
+        if (spec.after or spec.after_any) and not known.issuperset(spec.after + spec.after_any):
+            assumptions["depend on jobs that are not simulated: those dependencies are taken as met"] += 1
+            after, after_any = (
+                tuple(filter(known.__contains__, ids)) for ids in (spec.after, spec.after_any)
+            )
+            specs[index] = replace(spec, after=after, after_any=after_any)
+    return specs
+
+
+def _cluster(history: History, assumptions: Counter[str]) -> tuple[Config, tuple[HostSpec, ...]]:
+    """Return the config that the first job met, and every host that was ever there."""
+    first_position = min((job.position for job in history.jobs.values()), default=NEVER)
+    config = history.first.config
+    hosts = {host.name: host for host in history.first.hosts}
+    steady = not (history.first.closed_hosts or history.first.lost_hosts)
+    for change in history.changes:
+        event, before_jobs = change.event, change.position <= first_position
+        if isinstance(event, HostPush):
+            steady = steady and (before_jobs or all(hosts.get(host.name) == host for host in event.hosts))
+            hosts |= {host.name: host for host in event.hosts}
+        elif isinstance(event, HostClose | HostLoss):
+            steady = False
+        elif before_jobs:
+            config = updated_config(config, event)
+        elif not isinstance(event, RunWindow) and updated_config(config, event) != config:
+            assumptions["the config changed during the recording: the one that the first job met is used"] = 0
+    if not steady:
+        assumptions["hosts joined, closed or were lost during the recording: all are there throughout"] = 0
+    return config, tuple(hosts.values())
+
+
+def _cluster_events(snapshot: Snapshot) -> Iterator[Event]:
+    yield ConfigUpdate(snapshot.config)
+    yield HostPush(snapshot.hosts)
+    closed = set(snapshot.closed_hosts)
+    yield from (HostClose(host.name, host.name in closed) for host in snapshot.hosts)
+    yield from map(HostLoss, snapshot.lost_hosts)
