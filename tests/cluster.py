@@ -20,6 +20,7 @@ from pathlib import Path
 from tests.waiting import wait_until
 from xce.config.cluster import parse_cluster
 from xce.directory import ClusterDirectory
+from xce.local.state import Process
 from xce.local.supervisor import program
 from xce.tls.identity import Role
 from xce.wire.administration import PushConfig
@@ -52,6 +53,10 @@ def run_command(*argv, env, cwd=None, check=True, **options):
     )
     assert not check or done.returncode == 0, f"{argv} exited {done.returncode}:\n{done.stdout}{done.stderr}"
     return done
+
+
+def is_alive(pid):
+    return Process.of(int(pid)).alive()
 
 
 def fake_gpus(folder, count):

@@ -101,7 +101,7 @@ class Worker:
         loop.add_signal_handler(signal.SIGQUIT, self._abandon)
         connection = asyncio.create_task(stay_connected(route, self._converse))
         sampling = asyncio.create_task(self._sample(usage_interval_s))
-        connection.add_done_callback(lambda task: task.cancelled() or self._abandon())
+        connection.add_done_callback(lambda _: self._abandon())  # the controller has refused this worker
         await self._until(lambda: self._draining)
         while True:
             await self._until(lambda: not self._runner.runs)

@@ -1,0 +1,12 @@
+import os
+
+import pytest
+
+from xce.worker import accounts
+
+
+def test_a_worker_without_root_acts_only_for_its_own_user(monkeypatch):
+    monkeypatch.setattr(os, "geteuid", lambda: 54321)
+    accounts.become(accounts.login_name())
+    with pytest.raises(PermissionError, match="not root"):
+        accounts.become("root")
