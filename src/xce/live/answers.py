@@ -1,4 +1,4 @@
-"""Answers the controller's queries, between sessions. Every query gets an answer, and none changes the core."""
+"""Answers the controller's queries, between sessions. Each gets an answer, and none changes the core."""
 
 from xce.core import queries
 from xce.core.answers import Forecast

@@ -75,16 +75,17 @@ class FlightRecorder(Tape):
             self._folder, time.strftime(f"flight-{number:09}-%Y%m%dT%H%M%SZ.replay", time.gmtime())
         )
         snapshot_bytes = self.open(path, core).size
-        # A file holds at least as much of sessions as of its snapshot, or a deep backlog would do nothing but roll.
+        # Sessions take at least as much of a file as its snapshot, or a deep backlog would only ever roll.
         self._roll_bytes = snapshot_bytes + max(snapshot_bytes, self._share_bytes)
-        room_bytes = self._roll_bytes + self._share_bytes  # the session that fills a file runs past the mark
-        if room_bytes > self._cap_bytes // 2:
+        # The session that fills a file runs past the mark, and the next file begins before any is deleted.
+        room_bytes = self._roll_bytes + self._share_bytes + snapshot_bytes
+        earlier = [_examine(os.path.join(self._folder, name)) for name in names]
+        if room_bytes > self._cap_bytes * 3 // 4:
             os.unlink(path)
-            needed = format_size((6 * snapshot_bytes >> 20) + 1)
+            self._trim(earlier, self._cap_bytes)
+            needed = format_size((8 * snapshot_bytes >> 20) + 1)
             raise XceError(f"the cluster has outgrown the cap; raise --flight-recorder to {needed} or more")
-        self._trim(
-            [_examine(os.path.join(self._folder, name)) for name in names], self._cap_bytes - room_bytes
-        )
+        self._trim(earlier, self._cap_bytes - room_bytes)
 
     def _trim(self, files: list[_File], limit_bytes: int) -> None:
         crashes = _newest([file for file in files if file.crashed], limit_bytes // 2, MAX_FILES // 2)
@@ -108,7 +109,7 @@ def _examine(path: str) -> _File:
 
 def _newest(files: list[_File], limit_bytes: int, limit_count: int) -> set[_File]:
     kept = set()
-    for file in reversed(files[-limit_count:]):
+    for file in reversed([file for file in files if file.size <= limit_bytes][-limit_count:]):
         limit_bytes -= file.size
         if limit_bytes < 0:
             break

@@ -103,7 +103,8 @@ def as_lines(number: int, entry: Entry, list_jobs: bool) -> Iterator[str]:
 def _snapshot_lines(entry: SnapshotEntry, list_jobs: bool) -> Iterator[str]:
     snapshot = entry.snapshot
     title = "snapshot after catching up with the controller" if entry.resync else "snapshot"
-    jobs = f"{count(len(snapshot.jobs) - len(snapshot.running), 'job')} pending, {len(snapshot.running):,} running"
+    running = len(snapshot.running)
+    jobs = f"{count(len(snapshot.jobs) - running, 'job')} pending, {running:,} running"
     yield f"{title}:" if list_jobs else f"{title}: {count(len(snapshot.hosts), 'host')}, {jobs}"
     if list_jobs:
         states = {run.job_id: f"running on {run.shares[0].host}" for run in snapshot.running}

@@ -131,7 +131,7 @@ class Recording:
 
 def _expand(paths: Sequence[Path]) -> list[str]:
     expanded = []
-    for path in map(os.fspath, paths):
+    for path in [os.fspath(path) for path in paths]:
         if not os.path.isdir(path):
             expanded.append(path)
         elif names := sorted(name for name in os.listdir(path) if name.endswith(".replay")):
