@@ -1,4 +1,4 @@
-"""Compiles the hot modules with mypyc. Without a C compiler, the same sources are installed to run interpreted."""
+"""Compiles the hot modules with mypyc. Without a C compiler, the same sources run interpreted."""
 
 import os
 import runpy

@@ -1,4 +1,4 @@
-"""Durations and sizes as people write them. Inside XCE they are integer nanoseconds and MiB."""
+"""Durations, sizes and counts as people write them. Inside XCE they are integer nanoseconds and MiB."""
 
 import re
 
@@ -87,3 +87,8 @@ def format_size(size_mib: int) -> str:
         if size_mib >= unit_mib:
             return f"{size_mib / unit_mib:.1f}".removesuffix(".0") + name
     return f"{size_mib}M"
+
+
+def counted(count: int, noun: str) -> str:
+    """Return `1 job` or `1,200 jobs`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

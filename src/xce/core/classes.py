@@ -10,7 +10,7 @@ from xce.core.resources import Demand, HostFilter
 from xce.core.resreq import Resreq, Span, parse_resreq
 from xce.core.specs import NEVER, JobSpec
 from xce.errors import InputError
-from xce.units import format_duration, format_size
+from xce.units import counted, format_duration, format_size
 
 _KEPT: Final = 4096  # classes with no waiting job are dropped once there are this many more than needed
 
@@ -141,5 +141,5 @@ def describe_amount(name: str, amount: int) -> str:
     if name == "mem":
         return f"{format_size(amount)} of memory"
     if name in ("slots", "gpus"):
-        return f"{amount} {'slot' if name == 'slots' else 'GPU'}{'' if amount == 1 else 's'}"
+        return counted(amount, "slot" if name == "slots" else "GPU")
     return f"{amount} of {name}"

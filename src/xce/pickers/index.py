@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any, Final, cast
 
-from xce.core.jobs import ANY_LIMIT, Job
+from xce.core.jobs import ANY_LIMIT, Job, JobClass
 
 
 class Entry:
@@ -47,9 +47,9 @@ class Entry:
 
 
 class Lane:
-    def __init__(self, class_id: int, rank: int) -> None:
-        self.class_id: Final = class_id
-        self.rank: Final = rank
+    def __init__(self, job_class: JobClass) -> None:
+        self.job_class: Final = job_class
+        self.rank: Final = job_class.queue.rank
         self.root: Entry | None = None
         self.listed: Entry | None = None  # the entry under which the index lists it
         self.stale = False  # its first job is no longer that entry
@@ -60,17 +60,16 @@ class JobIndex:
 
     def __init__(self) -> None:
         self.size = 0
-        self._lanes: Final[dict[int, Lane]] = {}
+        self._lanes: Final[dict[JobClass, Lane]] = {}
         self._firsts: Final[list[Entry]] = []  # of each lane, last in order first
         self._stale: Final[list[Lane]] = []
         self._next_first = -1
         self._followers: Final[list[Entry]] = []  # next jobs of lanes that this walk has entered, likewise
 
     def add(self, job: Job, key: Any) -> None:
-        class_id = job.job_class.id
-        lane = self._lanes.get(class_id)
+        lane = self._lanes.get(job.job_class)
         if lane is None:
-            lane = self._lanes[class_id] = Lane(class_id, job.job_class.queue.rank)
+            lane = self._lanes[job.job_class] = Lane(job.job_class)
         entry = job.picker_data = Entry(job, key, lane)
         lane.root = _insert(lane.root, entry)
         self.size += 1
@@ -93,8 +92,11 @@ class JobIndex:
     def rewind(self) -> None:
         """Start a walk. Jobs may be removed during one, but not added."""
         if self._stale:
+            for lane in self._stale:  # all go first, since a job that changed class may tie with itself
+                if lane.listed is not None:
+                    self._firsts.pop(_position(self._firsts, lane.listed))
             for lane in self._stale:
-                self._relist(lane)
+                self._list(lane)
             self._stale.clear()
         self._next_first = len(self._firsts) - 1
         if self._followers:
@@ -126,16 +128,14 @@ class JobIndex:
             lane.stale = True
             self._stale.append(lane)
 
-    def _relist(self, lane: Lane) -> None:
+    def _list(self, lane: Lane) -> None:
         lane.stale = False
-        if lane.listed is not None:
-            self._firsts.pop(_position(self._firsts, lane.listed))
         first = lane.root
         while first is not None and first.left is not None:
             first = first.left
         lane.listed = first
         if first is None:
-            del self._lanes[lane.class_id]
+            del self._lanes[lane.job_class]
         else:
             self._firsts.insert(_position(self._firsts, first), first)
 

@@ -1,0 +1,121 @@
+"""Properties of the core over seeded, generated clusters, for every picker and backfill mode."""
+
+import os
+from collections import Counter
+
+import pytest
+
+from tests.core.naive import UNLIMITED, NaiveCore, split
+from xce.core import queries
+from xce.core.config import Backfill
+from xce.core.decisions import Dispatch
+from xce.core.engine import Core
+from xce.core.events import DecisionRefused, JobStateChange
+from xce.core.forecast import forecast
+from xce.core.jobs import ANY_LIMIT
+from xce.core.resreq import parse_resreq
+from xce.core.specs import NEVER
+from xce.pickers import KeyPicker
+from xce.pickers.registry import BUILT_IN, built_in_registry
+from xce.testing.contract import check_scenario, play
+from xce.testing.scenario import Scenario
+
+SEEDS = int(os.environ.get("XCE_TEST_SEEDS", "8"))
+
+
+@pytest.fixture(params=[(picker, mode) for picker in BUILT_IN for mode in Backfill], ids="-".join)
+def scenarios(request):
+    first = request.param_index * SEEDS
+    return (Scenario(seed, *request.param) for seed in range(first, first + SEEDS))
+
+
+def test_the_core_decides_as_the_naive_loop_and_delays_no_reservation(scenarios):
+    for scenario in scenarios:
+        core, naive = Core(built_in_registry()), NaiveCore()
+        for now_ns, events, decisions in play(scenario, core):
+            for event in events:
+                naive.push(event)
+            assert split(decisions) == naive.go(now_ns)
+            if naive.reservations:
+                # The naive one was made before anything was backfilled; this one is planned after.
+                promised, kept = naive.reservations[0], queries.reservations(core)[0]
+                assert kept.job_id == promised.spec.id
+                assert kept.start_ns == (NEVER if promised.start >= UNLIMITED else promised.start)
+
+
+def test_nothing_is_ever_overcommitted(scenarios):
+    for scenario in scenarios:
+        totals = Counter({("", "licence"): 3})
+        for host in scenario.hosts:
+            totals.update({(host.name, name): amount for name, amount in host.resources.items()})
+            totals.update({(host.name, "slots"): host.slots})
+            totals.update((host.name, device) for device in range(host.resources["gpus"]))
+        holding, dispatches = {}, 0
+        for _, events, decisions in play(scenario, Core(built_in_registry())):
+            for event in events:
+                if isinstance(event, JobStateChange | DecisionRefused):
+                    holding.pop(event.job_id, None)
+            for decision in decisions:
+                if isinstance(decision, Dispatch):
+                    assert decision.job_id not in holding
+                    holding[decision.job_id] = taken_by(decision, scenario.jobs[decision.job_id])
+                    dispatches += 1
+            assert sum(holding.values(), Counter()) <= totals
+        assert dispatches
+
+
+def taken_by(dispatch, spec):
+    assert sum(share.slots for share in dispatch.shares) == spec.slots
+    taken = Counter()
+    for share in dispatch.shares:
+        taken[share.host, "slots"] += share.slots
+        taken.update((share.host, device) for device in share.gpus)
+        for usage in parse_resreq(spec.resreq).rusage:
+            if usage.name == "licence":
+                taken["", "licence"] = usage.amount
+            else:
+                taken[share.host, usage.name] += usage.amount * (share.slots if usage.per_slot else 1)
+        assert len(share.gpus) == taken[share.host, "gpus"]
+    return taken
+
+
+def test_every_job_that_can_fit_runs_and_restoring_at_any_session_changes_nothing(scenarios):
+    for scenario in scenarios:
+        check_scenario(scenario, built_in_registry(), "the core")
+
+
+class NeverSkips(KeyPicker):
+    def on_pend(self, job, bound_ns):
+        super().on_pend(job, ANY_LIMIT)
+
+
+@pytest.mark.parametrize("backfill", Backfill)
+def test_a_picker_that_ignores_the_bound_gets_the_same_decisions(backfill):
+    registry = built_in_registry()
+    registry.add("never_skips", NeverSkips)
+    for seed in range(SEEDS):
+        slow, fast = (
+            [step[2] for step in play(Scenario(seed, picker, backfill), Core(registry))]
+            for picker in ("never_skips", "builtin_fcfs")
+        )
+        assert slow == fast
+
+
+@pytest.mark.parametrize("backfill", Backfill)
+def test_queries_answer_for_every_pending_job_and_change_nothing(backfill):
+    registry = built_in_registry()
+    for seed in range(3):
+        undisturbed = list(play(Scenario(seed, "builtin_fairshare", backfill), Core(registry)))
+        core, scenario = Core(registry), Scenario(seed, "builtin_fairshare", backfill)
+        for step, expected in zip(play(scenario, core), undisturbed, strict=True):
+            assert step == expected
+            before = core.snapshot()
+            pending = {spec.id for spec in before.jobs} - {run.job_id for run in before.running}
+            for spec in before.jobs:
+                assert (queries.explain(core, spec.id) is not None) == (spec.id in pending)
+                queries.obstacle(core, spec)
+            queries.reservations(core)
+            if pending:
+                outlook = forecast(Core.restore(before, registry), max(pending), core.now_ns)
+                assert (outlook.start_ns is None) == bool(outlook.unknown_because)
+            assert core.snapshot() == before

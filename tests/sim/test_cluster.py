@@ -1,0 +1,55 @@
+from tests.core.bench import URGENT_PREEMPTS, Bench, ended, host, job
+from xce.core.config import QueueConfig
+from xce.core.events import HostLoss
+from xce.core.specs import JobState
+from xce.sim.cluster import SimulatedCluster
+from xce.units import HOUR_NS, SECOND_NS
+
+
+def test_all_events_of_an_instant_come_before_its_session():
+    runs = (job(1), 10), (job(2, at=1), 10), (job(3, at=10, priority=9), 10)
+    assert Bench(host("a", 1)).simulate(*runs) == {1: 0, 2: 20, 3: 10}
+
+
+def test_the_run_ends_with_the_last_job():
+    bench = Bench(host("a", 1))
+    bench.simulate((job(1), 1000))
+    assert bench.cluster.end_ns == [1000 * SECOND_NS] == [bench.core.now_ns]
+
+
+def test_a_job_that_can_never_start_does_not_stop_the_others():
+    assert Bench(host("a", 4), backfill="none").simulate((job(1, 8), 5), (job(2), 5)) == {1: None, 2: 0}
+
+
+def test_a_job_is_cut_at_its_limit_which_fails_its_children():
+    bench = Bench(host("a", 1))
+    assert bench.simulate((job(1, limit=5), 9), (job(2, after=(1,)), 1), (job(3), 1)) == {1: 0, 2: None, 3: 5}
+    assert bench.cluster.cancelled == {2}
+
+
+def test_a_parent_may_end_before_its_child_arrives_or_arrive_after_it():
+    runs = [(job(1), 1), (job(2), 1), (job(3, at=5, after=(1,)), 1), (job(4, at=5, after=(2,)), 1)]
+    runs += [(job(5, after=(6,)), 1), (job(6, at=7), 1)]
+    starts = Bench(host("a", 9)).simulate(*runs, outcomes={2: JobState.FAILED})
+    assert starts == {1: 0, 2: 0, 3: 5, 4: None, 5: 8, 6: 7}
+
+
+def test_a_victim_runs_again_from_its_start():
+    bench = Bench(host("a", 2), queues=URGENT_PREEMPTS)
+    assert bench.simulate((job(1, 2), 100), (job(2, at=30, queue="urgent"), 10)) == {1: 40, 2: 30}
+    assert (bench.cluster.end_ns[0], bench.cluster.preempted_slot_ns) == (140 * SECOND_NS, 60 * SECOND_NS)
+
+
+def test_run_windows_are_supplied_for_as_long_as_jobs_can_use_them():
+    bench = Bench(host("a", 1), queues=(QueueConfig("night", run_windows=("22:00-23:00",)),))
+    starts = bench.simulate(*((job(n), 7200) for n in range(1, 41)), (job(41, 2), 1))
+    assert starts == {n: (22 + 24 * (n - 1)) * HOUR_NS // SECOND_NS for n in range(1, 41)} | {41: None}
+
+
+def test_a_lost_host_and_a_cancel_end_jobs_early():
+    cluster = SimulatedCluster(Bench(host("a", 1), host("b", 1)).core)
+    cluster.add_jobs([job(1), job(2), job(3)], [100] * 3, {})
+    cluster.add_event(10, HostLoss("a"))
+    cluster.add_event(20, ended(2, JobState.CANCELLED))
+    cluster.run()
+    assert (cluster.start_ns, cluster.end_ns) == ([0, 0, 20], [10, 20, 120])
