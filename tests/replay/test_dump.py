@@ -25,7 +25,7 @@ START_NS = 1_800_000_000 * 10**9
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    """In minute N of 100, task 100 + N of array 50 + N % 2 is submitted and starts, and the one before ends."""
+    """In minute N, task 100 + N of array 50 + N % 2 is submitted and starts, and the one before ends."""
     with Writer(tmp_path_factory.mktemp("dump") / "a.replay") as writer:
         writer.write(Header(1, "0.1.0", "live", {"mine": "abc"}))
         for minute in range(100):

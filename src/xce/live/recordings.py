@@ -42,7 +42,7 @@ class Recordings:
             self._flight = FlightRecorder(os.path.join(folder, FLIGHT_FOLDER), registry, flight_cap_bytes)
         self._tapes: list[Tape] = [self._flight] if self._flight else []
 
-    def control(self, action: str, name: str) -> RecordStatus:
+    def control(self, action: str, name: str = "") -> RecordStatus:
         """Carry out `record start`, `stop` or `status`. Raises `XceError`."""
         if action == "start":
             self._start(name or self._unused_name())
