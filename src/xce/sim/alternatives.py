@@ -20,8 +20,9 @@ from xce.core.events import HostClose, HostLoss, JobStateChange, JobUpdate
 from xce.core.resreq import parse_resreq, with_rusage
 from xce.core.specs import MAX_PRIORITY, MAX_SLOTS, JobSpec, JobState
 from xce.errors import InputError
+from xce.replay.reader import Recording
 from xce.sim.scenario import Alternative, Scenario
-from xce.times import format_time, parse_time
+from xce.times import format_time
 from xce.units import MAX_AMOUNT, SECOND_NS, parse_duration, parse_size
 
 MAX_FILE_CHARACTERS = 16 << 20
@@ -39,13 +40,14 @@ class Arguments:
         self.folder = folder
         self.plain = [word for word in words if "=" not in word]
         self.options: dict[str, str] = {}
-        for key, equals, value in (word.partition("=") for word in words):
+        for word in words:
+            key, equals, value = word.partition("=")
+            key = key if "." in key else key.lower().lstrip("-")  # the site's own names keep their case
             if equals and self.options.setdefault(key, value) != value:
                 raise InputError(f"{key[:40]} is given twice")
 
     def expect(self, what: str, options: Collection[str] = ()) -> None:
         """Check that there are plain words if `what` names some, and no option but these."""
-        self.options = {key.lower().lstrip("-"): value for key, value in self.options.items()}
         for key in self.options:
             if key not in options:
                 raise InputError(
@@ -71,30 +73,30 @@ class Arguments:
         return _integer(key, self.options[key], least, most) if key in self.options else default
 
 
-def load_alternatives(path: str, start_ns: int, end_ns: int) -> list[Alternative]:
-    """Return a file's alternatives in time order, for a recording that spans these two moments."""
+def load_alternatives(path: str, recording: Recording) -> list[Alternative]:
+    """Return a file's alternatives in time order."""
     with open(path, encoding="utf-8-sig", errors="backslashreplace") as file:
         text = file.read(MAX_FILE_CHARACTERS + 1)
     if len(text) > MAX_FILE_CHARACTERS:
         raise InputError(f"{path}: over the limit of {MAX_FILE_CHARACTERS >> 20} MiB; use count= and ranges")
-    alternatives = parse_alternatives(text.split("\n"), path, start_ns)
+    alternatives = parse_alternatives(text.split("\n"), path, recording)
     if not alternatives:
         raise InputError(f"{path}: there is no event in it; write one a line, such as: +1h set backfill=easy")
-    if (first := alternatives[0]).at_ns > end_ns:
+    if (first := alternatives[0]).at_ns > recording.end_ns:
         raise InputError(
             f"{first.where}: {format_time(first.at_ns)} is after the recording, "
-            f"which runs from {format_time(start_ns)} to {format_time(end_ns)}"
+            f"which runs from {format_time(recording.start_ns)} to {format_time(recording.end_ns)}"
         )
     return alternatives
 
 
-def parse_alternatives(lines: Iterable[str], path: str, start_ns: int) -> list[Alternative]:
+def parse_alternatives(lines: Iterable[str], path: str, recording: Recording) -> list[Alternative]:
     alternatives = []
     for number, line in enumerate(lines, 1):
         where = f"{path}, line {number}"
         try:
             if words := _split(line):
-                at_ns, action = _parse_line(words, os.path.dirname(path), start_ns)
+                at_ns, action = _parse_line(words, os.path.dirname(path), recording)
                 alternatives.append(Alternative(at_ns, where, action))
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
@@ -112,7 +114,7 @@ def _split(line: str) -> list[str]:
         raise InputError(f"{str(error).lower()}; put a value with spaces between a pair of quotes") from None
 
 
-def _parse_line(words: list[str], folder: str, start_ns: int) -> tuple[int, Action]:
+def _parse_line(words: list[str], folder: str, recording: Recording) -> tuple[int, Action]:
     names = [word.lower().replace("_", "-") for word in words]
     index = next((index for index, name in enumerate(names) if name in _ACTIONS), None)
     if index is None:
@@ -120,8 +122,8 @@ def _parse_line(words: list[str], folder: str, start_ns: int) -> tuple[int, Acti
         raise InputError(f"{guess[:40]!r} is not an action; {suggest(guess, _ACTIONS)}")
     if index == 0:
         raise InputError(f"a line starts with a time, as in: +90m {words[0]} ...")
+    at_ns, start_ns = recording.parse_time(" ".join(words[:index])), recording.start_ns
     # A time that was copied from the start of the recording has lost its fraction of a second.
-    at_ns = parse_time(" ".join(words[:index]), start_ns if "+" in words[0] else start_ns - SECOND_NS)
     if at_ns < start_ns - SECOND_NS:
         raise InputError(
             f"{format_time(at_ns)} is before the recording, which begins at {format_time(start_ns)}"
@@ -139,8 +141,8 @@ def _add_host(arguments: Arguments) -> Action:
         table: Table = write_host(scenario.host(like)) if like else {}
         for key, text in options.items():
             value = int(text) if text.isdecimal() and len(text) < 19 else _BOOLEANS.get(text.lower(), text)
-            if key.lower() in ("slots", "mem", "gpus"):
-                table[key.lower()] = value
+            if key in ("slots", "mem", "gpus"):
+                table[key] = value
             elif key.startswith(("resources.", "attributes.")):
                 part, _, name = key.partition(".")
                 table.setdefault(part, {})[name] = value

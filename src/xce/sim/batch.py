@@ -14,14 +14,14 @@ from xce.core.events import Event
 from xce.core.specs import NEVER
 from xce.errors import PickerError
 from xce.pickers.registry import Registry
-from xce.replay.describe import count
+from xce.replay.describe import count, format_instant
 from xce.replay.entries import Session
 from xce.replay.reader import Recording
 from xce.sim.branch import Branch, summarize
-from xce.sim.clock import VirtualClock, format_instant
+from xce.sim.clock import VirtualClock
 from xce.sim.console import log, log_items
 from xce.sim.output import Output
-from xce.sim.replay import Divergence, Replay, position_before, start_of
+from xce.sim.replay import Divergence, Replay, position_before
 from xce.sim.scenario import Alternative, Scenario
 from xce.sim.verify import describe_divergence, session_title
 from xce.workloads.recording import History
@@ -38,7 +38,8 @@ class Batch:
         alternatives: Sequence[Alternative] = (),
         verify: bool = False,
     ) -> None:
-        self.report: list[str] = []
+        self.replay_report: list[str] = []
+        self.branch_report: list[str] = []
         self.diverged = False
         self._recording = recording
         self._registry = registry
@@ -52,6 +53,10 @@ class Batch:
         self._branch_position = 0
 
     @property
+    def report(self) -> list[str]:
+        return self.replay_report + self.branch_report
+
+    @property
     def position(self) -> int:
         """How many sessions have ended."""
         return max(self._replay.position, self._branch_position)
@@ -60,7 +65,7 @@ class Batch:
         return max(self._replay.now_ns, self._clock.now_ns())
 
     def run(self, output_path: str | None = None) -> None:
-        self._clock.set(start_of(self._recording))
+        self._clock.set(self._recording.start_ns)
         if output_path is None:
             return self._run()
         source = "branch" if self._alternatives else "replay"
@@ -75,19 +80,19 @@ class Batch:
             self._follow_recording()
         except Divergence as divergence:
             self.diverged = True
-            self.report += describe_divergence(divergence)
+            self.replay_report += describe_divergence(divergence)
             if self._verify:
                 return
-            self.report += ["What the recording says next no longer applies, so the rest is simulated.", ""]
+            self.branch_report.append("The rest of the recording no longer applies, so it is simulated.")
             scenario = self._scenario_from(self.position)
         else:
             verb = "Verified" if self._verify else "Replayed"
             totals = f"{count(self.position, 'session')} and {count(self._replay.decisions_made, 'decision')}"
             if scenario is None:
-                self.report.append(f"{verb} {totals}: zero divergence.")
+                self.replay_report.append(f"{verb} {totals}: zero divergence.")
                 return
-            self.report.append(f"{verb} {totals} as recorded.")
-            self.report.append(f"The branch begins at {format_instant(self._alternatives[0].at_ns)}.")
+            self.replay_report.append(f"{verb} {totals} as recorded.")
+            self.branch_report.append(f"The branch begins at {format_instant(self._alternatives[0].at_ns)}.")
         self._close_the_loop(Branch(self._replay.core, scenario))
 
     def _follow_recording(self) -> None:
@@ -103,9 +108,9 @@ class Batch:
 
     def _run_unended(self, session: Session) -> None:
         title = session_title(self.position + 1, session)
-        self.report.append(f"The recorded scheduler began {title} and never ended it.")
+        self.replay_report.append(f"The recorded scheduler began {title} and never ended it.")
         self._run_recorded(session)
-        self.report.append(f"Here it ended, with {count(len(self._replay.decisions), 'decision')}.")
+        self.replay_report.append(f"Here it ended, with {count(len(self._replay.decisions), 'decision')}.")
 
     def _run_recorded(self, session: Session) -> None:
         replay = self._replay
@@ -131,7 +136,7 @@ class Batch:
                 raise
             self._branch_position = number
             self._after(number, branch.core, now_ns, events, decisions)
-        self.report += summarize(branch)
+        self.branch_report += summarize(branch)
 
     def _before(self, number: int, now_ns: int, events: Sequence[Event]) -> None:
         self._clock.reach(now_ns)

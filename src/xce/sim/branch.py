@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from xce.core.decisions import Decision, Dispatch
 from xce.core.engine import Core
-from xce.core.events import Event
+from xce.core.events import ConfigUpdate, Event
 from xce.core.specs import NEVER, JobSpec, JobState, RunningJob
 from xce.replay.describe import count
 from xce.sim.cluster import SimulatedCluster
@@ -43,6 +43,10 @@ class Branch:
             spec.id: state for spec in arrivals if (state := self._outcome(spec)) is not JobState.DONE
         }
         self.cluster.add_jobs(arrivals, [self._run_ns(spec) for spec in arrivals], outcomes)
+        if (
+            snapshot.jobs and not snapshot.sessions
+        ):  # a scheduler that has just caught up runs a session at once
+            self.cluster.add_event(scenario.history.start_ns, ConfigUpdate(snapshot.config))
         for at_ns, event in sorted(scenario.events, key=lambda timed: timed[0]):
             self.cluster.add_event(at_ns, event)
 
@@ -119,7 +123,7 @@ def summarize(branch: Branch) -> list[str]:
         lines[-1] += f" Their mean wait goes from {waits[0]} to {waits[1]}."
     lines += _shift_table(earlier, "EARLIER") + _shift_table(later, "LATER") + _added_table(added)
     notes = [f"{label}: {_some_jobs(ids)}" for label, ids in others.items()]
-    notes += [f"Assumed of {count(jobs, 'job')} that {text}" for text, jobs in branch.assumptions.items()]
+    notes += [f"Assumed for {count(jobs, 'job')}: {text}" for text, jobs in branch.assumptions.items()]
     return [*lines, "", *notes] if notes else lines
 
 

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 
 from xce.errors import InputError
-from xce.times import format_time
 from xce.units import SECOND_NS
 
 MAX_SPEED = 1e9
@@ -54,8 +53,3 @@ def parse_speed(text: str) -> float:
             f"{text[:40]!r} is not a speed; 0 does not wait, 1 is real time, 60 a minute a second"
         )
     return speed
-
-
-def format_instant(now_ns: int) -> str:
-    """Return a moment to the millisecond, since a live cluster has many sessions in a second."""
-    return f"{format_time(now_ns)}.{now_ns % SECOND_NS // 1_000_000:03}"

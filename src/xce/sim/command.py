@@ -13,7 +13,6 @@ from xce.replay.reader import Recording
 from xce.sim.batch import Batch
 from xce.sim.clock import VirtualClock, parse_speed
 from xce.sim.console import log_in_virtual_time, say
-from xce.sim.replay import start_of
 from xce.sim.scenario import Alternative
 from xce.sim.verify import describe_fault, differences
 
@@ -41,7 +40,7 @@ def replay_command(paths: Sequence[str], options: Options) -> int:
     if options.alt_events:
         from xce.sim.alternatives import load_alternatives
 
-        alternatives = load_alternatives(options.alt_events, start_of(recording), recording.end_ns)
+        alternatives = load_alternatives(options.alt_events, recording)
     gc.freeze()
     level = logging.INFO if options.verbose or (clock.speed and not options.interactive) else logging.WARNING
     if options.interactive:

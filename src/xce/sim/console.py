@@ -12,8 +12,7 @@ from xce.cli.base import printable
 from xce.cli.tables import format_table
 from xce.core.decisions import Decision
 from xce.core.events import Event
-from xce.replay.describe import describe
-from xce.sim.clock import format_instant
+from xce.replay.describe import describe, format_instant
 
 log = logging.getLogger("xce.sim")
 

@@ -23,7 +23,7 @@ from xce.replay.reader import Recording
 from xce.sim.batch import Batch, open_output
 from xce.sim.clock import VirtualClock
 from xce.sim.output import Output
-from xce.sim.replay import Divergence, Replay, replay_to, start_of
+from xce.sim.replay import Divergence, Replay, replay_to
 from xce.sim.scenario import Alternative
 from xce.sim.verify import describe_divergence, describe_fault
 
@@ -55,7 +55,7 @@ class Debugger:
         self.failed = False  # it diverged while verifying, or a picker raised
         self.diverged = False
         self.notices: list[str] = []  # for the user; whoever shows them clears them
-        self.start_ns = start_of(recording)
+        self.start_ns = recording.start_ns
         self.position = 0
         self.checked = 0  # sessions from the first on that have all been run
         self.session: Session | None = None  # under way
@@ -209,9 +209,9 @@ class Debugger:
         try:
             batch.run(path)
         except PickerError as error:
-            batch.report.append(f"The branch ends in session {batch.position + 1}: {error}")
+            batch.branch_report.append(f"The branch ends in session {batch.position + 1}: {error}")
         self.diverged = self.diverged or batch.diverged
         self.failed = self.failed or (batch.diverged and self.verify)
-        self.notices += batch.report
+        self.notices += batch.report if alternatives else batch.branch_report
         self.recording = Recording(path)
         self.reset(self.position)

@@ -3,15 +3,16 @@
 from xce.core.decisions import Decision
 from xce.core.events import Event
 from xce.core.specs import NEVER
-from xce.replay.describe import describe
+from xce.replay.describe import describe, format_instant
 from xce.replay.entries import Session
 from xce.sim.breakpoints import Breakpoint, Breakpoints
-from xce.sim.clock import format_instant
 from xce.sim.console import log_items, say
 from xce.sim.debugger import Boundary, Debugger, Step
 from xce.sim.verify import session_title
+from xce.units import SECOND_NS
 
 MOST_SHOWN = 20  # sessions that `next` shows as they pass
+MOST_LINES = 200
 
 
 class Motion:
@@ -19,18 +20,26 @@ class Motion:
         self.debugger = debugger
         self.breakpoints = Breakpoints()
         self.moving = False  # a move has begun and not ended, so the core may be in any state
+        self._moment_ns = 0  # the time that was asked for, which may lie between two sessions
         self._titled = 0
         self._timed_ns = -1  # breakpoints on times up to this have been hit
+
+    @property
+    def now_ns(self) -> int:
+        """What relative times count from."""
+        return max(self._moment_ns, self.debugger.now_ns)
 
     def run(self, steps: int = NEVER, sessions: int = NEVER, until_ns: int = NEVER) -> None:
         """Go forward by some steps or sessions, up to a time, or to a breakpoint, whichever comes first."""
         debugger = self.debugger
-        showing = steps < NEVER or sessions <= MOST_SHOWN or debugger.clock.speed > 0
-        debugger.clock.set(debugger.now_ns)
+        stepping = steps < NEVER
+        showing = stepping or sessions <= MOST_SHOWN or debugger.clock.speed > 0
+        debugger.clock.set(self.now_ns)
+        lines_left = NEVER if stepping or debugger.clock.speed else MOST_LINES
         self._titled, self.moving, stop = 0, True, ""
         while steps and sessions and not stop and (session := debugger.upcoming()):
             if debugger.session is None:
-                if session.now_ns > until_ns or (stop := self._hit_by_time(session)):
+                if session.now_ns > last_of_second(until_ns) or (stop := self._hit_by_time(session)):
                     break
                 self.show_notices()
                 debugger.clock.reach(session.now_ns)
@@ -38,24 +47,29 @@ class Motion:
             step = debugger.step(session)
             stop = self._hit_by(step)
             if isinstance(step, Boundary):
-                sessions -= 1
-                if showing and steps > NEVER // 2:
+                sessions = 0 if step.diverged and debugger.verify else sessions - 1
+                if showing and not stepping:
                     self._title(debugger.position, session)
                 continue
             steps -= 1
             log_items(debugger.position + 1, [step])
+            lines_left -= 1
+            if showing and lines_left < 0:
+                showing = False
+                say("  ...")
             if showing or stop:
                 self._title(debugger.position + 1, session)
                 say(item_line(step))
         self.moving = False
+        self._moment_ns = until_ns if until_ns < NEVER and sessions and not stop else 0
         self.show_notices()
-        if stop.strip():
+        if stop:
             say(stop)
         if not (showing and self._titled) or not (debugger.session or debugger.replay.upcoming()):
             say(self.place())
 
-    def goto(self, position: int) -> None:
-        self.moving, self._timed_ns = True, -1
+    def goto(self, position: int, moment_ns: int = 0) -> None:
+        self.moving, self._timed_ns, self._moment_ns = True, -1, moment_ns
         self.breakpoints.lose_track()
         self.debugger.goto(position)
         self.moving = False
@@ -91,11 +105,11 @@ class Motion:
         if step.resynced:
             self.breakpoints.lose_track()
         if step.diverged:
-            return self.breakpoints.first(Breakpoint("divergence").__eq__) or " " * self.debugger.verify
+            return self.breakpoints.first(Breakpoint("divergence").__eq__)
         return self.breakpoints.hit_by_reason(self.debugger.core())
 
     def _hit_by_time(self, session: Session) -> str:
-        stop = self.breakpoints.hit_between(max(self.debugger.now_ns, self._timed_ns), session.now_ns)
+        stop = self.breakpoints.hit_between(max(self.now_ns, self._timed_ns), session.now_ns)
         self._timed_ns = session.now_ns
         return stop
 
@@ -103,6 +117,11 @@ class Motion:
         if self._titled != number:
             self._titled = number
             say(session_title(number, session))
+
+
+def last_of_second(moment_ns: int) -> int:
+    """Times are shown to the second, so a whole second includes the sessions within it."""
+    return moment_ns if moment_ns % SECOND_NS else moment_ns + SECOND_NS - 1
 
 
 def item_line(item: Event | Decision) -> str:

@@ -33,7 +33,7 @@ _LEAST_GAIN = 20  # a change helps if it takes at least one part in this many of
 
 class Remedies(Struct, frozen=True):
     at: str  # when each change is made
-    helpful: list[tuple[int, str]]  # the job's start, and the change
+    helpful: list[tuple[int, str]]  # how much sooner the job starts, and the change
     useless: list[str]
 
 
@@ -42,17 +42,18 @@ def find_remedies(recording: Recording, registry: Registry, story: Story) -> Rem
     # A live cluster is not quite a simulated one, so a change must also beat changing nothing.
     usual_ns = min(trials.horizon_ns, trials.start_with([]))
     enough_ns = usual_ns - max((usual_ns - trials.at_ns) // _LEAST_GAIN, 1)
+    at = format_time(trials.at_ns)
     helpful, useless = [], []
     for change in _candidates(story, trials, registry):
         try:
-            start_ns = trials.start_with(parse_alternatives([f"+0 {change}"], "", trials.at_ns))
+            start_ns = trials.start_with(parse_alternatives([f"{at} {change}"], "", recording))
         except XceError:
             continue  # such as a queue that would not take the job
         if start_ns <= enough_ns:
-            helpful.append((start_ns, change))
+            helpful.append((trials.horizon_ns - start_ns, change))
         else:
             useless.append(change)
-    return Remedies(format_time(trials.at_ns), sorted(helpful), useless)
+    return Remedies(at, sorted(helpful, key=lambda remedy: -remedy[0]), useless)
 
 
 class _Trials:

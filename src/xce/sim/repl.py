@@ -1,4 +1,4 @@
-"""The debugger's commands. Each is a method whose docstring is its usage, its summary and an example.
+"""The debugger's commands. Each is a method whose docstring is its usage, its summary and examples.
 
 A command that fails, is mistyped or is interrupted says so and leaves the debugger usable.
 """
@@ -14,6 +14,7 @@ from xce.cli.base import printable
 from xce.cli.tables import print_json, print_table
 from xce.config.section import suggest
 from xce.core.engine import Core
+from xce.core.events import JobsPush
 from xce.core.specs import NEVER
 from xce.errors import InputError, XceError
 from xce.replay.describe import count
@@ -23,7 +24,7 @@ from xce.sim.clock import parse_speed
 from xce.sim.console import say
 from xce.sim.debugger import Debugger
 from xce.sim.excerpt import save_excerpt
-from xce.sim.motion import Motion, item_line
+from xce.sim.motion import Motion, item_line, last_of_second
 from xce.sim.remedies import find_remedies
 from xce.sim.replay import position_before
 from xce.sim.story import Story
@@ -110,8 +111,8 @@ class Repl:
         """until TIME
         Run every session up to a time, or to a breakpoint.
         until 03:30    until +90m    until 2030-05-17 18:00"""
-        until_ns = self._last_of(self._time("until", words))
-        if until_ns < self.debugger.now_ns:
+        until_ns = self._time("until", words)
+        if last_of_second(until_ns) < self.debugger.now_ns:
             raise InputError(f"{format_time(until_ns)} has passed; `goto` moves both ways")
         self.motion.run(until_ns=until_ns)
 
@@ -127,21 +128,23 @@ class Repl:
         goto 1200    goto 03:30    goto -10m    goto 2030-05-17 18:00"""
         recording = self.debugger.recording
         text = " ".join(words).lower().removeprefix("session ")
+        moment_ns = 0
         if text in ("start", "end"):
             position = 0 if text == "start" else NEVER
         elif text.isdecimal() and len(text) < 9:
             if (position := int(text)) > recording.sessions:
                 raise InputError(f"there are only {count(recording.sessions, 'session')}; try `goto end`")
         else:
-            position = position_before(
-                recording, self._last_of(self._time("goto", words, either_way=True)) + 1
-            )
-        self.motion.goto(position)
+            moment_ns = self._time("goto", words, either_way=True)
+            position = position_before(recording, last_of_second(moment_ns) + 1)
+        self.motion.goto(position, moment_ns)
 
     def do_break(self, words: list[str]) -> None:
         """break WHAT
-        Stop on a job, user, queue, host, event, decision, time or divergence.
-        break job 4711    break decision preempt    break time 03:30    break list"""
+        Stop on a job, a user, a host, a time and more.
+        break job 4711    break user ann    break queue urgent    break host node01
+        break event host_loss    break decision preempt    break time 03:30
+        break divergence    break list    break delete 2"""
         words = ["job", *words] if words and words[0].isdecimal() else words
         words = ["event", *words] if words and words[0] in EVENT_KINDS + DECISION_KINDS else words
         on, values = _choose(words[0] if words else "list", BREAKS, "kind of breakpoint"), words[1:]
@@ -165,8 +168,10 @@ class Repl:
 
     def do_info(self, words: list[str]) -> None:
         """info TOPIC [WORD...]
-        jobs, queues, hosts, resources, reservations, picker, session, breakpoints.
-        info jobs pending ann (rows with these words)    info hosts --all    info queues --json"""
+        Show the jobs, the hosts, the reservations and more.
+        info jobs    info queues    info hosts    info resources    info reservations
+        info picker    info session    info breakpoints
+        info jobs pending ann (rows with these words)    info jobs --all    info hosts --json"""
         [name] = self._expect("info", words[:1], 1)
         topic = _choose(name, TOPICS, "topic")
         if topic == "session":
@@ -183,25 +188,25 @@ class Repl:
         """show JOB
         What a job asked for, and how it stands now.
         show 4711"""
-        job_id = self._job("show", words)
+        job_id = self._present_job("show", words)
         say(*views.show(self._core(), job_id, self.debugger.boundary_ns))
 
     def do_why(self, words: list[str]) -> None:
         """why JOB
-        Why a job is pending now, and when it can expect to start.
+        Why a job is pending now, and its expected start.
         why 4711"""
-        job_id = self._job("why", words)
+        job_id = self._present_job("why", words)
         say(*views.why(self._core(), self.debugger.registry, job_id, self.debugger.boundary_ns))
 
     def do_story(self, words: list[str]) -> None:
         """story JOB
-        A job's whole life: why it waited, for whom, and what would have helped.
+        Why a job waited, for whom, and what would have helped.
         story 4711"""
         recording, registry = self.debugger.recording, self.debugger.registry
         story = Story(recording, registry, self._job("story", words))
         say(*tell(story))
         if waited_ns(story):
-            say(*tell_remedies(story, find_remedies(recording, registry, story)))
+            say(*tell_remedies(find_remedies(recording, registry, story)))
 
     def do_snapshot(self, words: list[str]) -> None:
         """snapshot save FILE
@@ -225,7 +230,7 @@ class Repl:
 
     def do_verify(self, words: list[str]) -> None:
         """verify [on|off]
-        At a divergence, stop for good (on) or go on as a simulation (off).
+        At a divergence, stop (on) or simulate the rest (off).
         verify on"""
         if words:
             self.debugger.verify = (
@@ -242,7 +247,7 @@ class Repl:
             return
         name = _choose(ALIASES.get(words[0], words[0]), list(self.commands), "command")
         usage, summary, examples = self.manual(name)
-        say(usage, f"  {summary}", *(f"    {example}" for example in examples.split("    ")))
+        say(usage, f"  {summary}", *(f"    {example}" for example in examples))
 
     def do_quit(self, words: list[str]) -> None:
         """quit
@@ -250,9 +255,10 @@ class Repl:
         quit"""
         self.over = True
 
-    def manual(self, name: str) -> list[str]:
+    def manual(self, name: str) -> tuple[str, str, list[str]]:
         """Return a command's usage, summary and examples."""
-        return cleandoc(self.commands[name].__doc__ or f"{name}\n-\n-").splitlines()
+        usage, summary, *lines = cleandoc(self.commands[name].__doc__ or f"{name}\n-\n{name}").splitlines()
+        return usage, summary, "    ".join(lines).split("    ")
 
     def _breakpoint(self, on: str, words: list[str]) -> Breakpoint:
         if on == "time":
@@ -288,26 +294,30 @@ class Repl:
     def _time(self, command: str, words: list[str], either_way: bool = False) -> int:
         """Read a time. One on the clock is the next, or with `either_way` the nearest in the recording."""
         [text] = self._expect(command, [" ".join(words)] if words else [], 1)
-        debugger = self.debugger
+        debugger, now_ns = self.debugger, self.motion.now_ns
         if text.startswith("-"):
-            return debugger.now_ns - parse_duration(text[1:])
+            return now_ns - parse_duration(text[1:])
         if not either_way or "+" in text or text.lower() == "now":
-            return parse_time(text, debugger.now_ns)
+            return parse_time(text, now_ns)
         first_ns, last_ns = debugger.start_ns - SECOND_NS, debugger.recording.end_ns
-        choices = [parse_time(text, max(debugger.now_ns - back_ns, 0)) for back_ns in (0, DAY_NS)]
-        return min(choices, key=lambda ns: (max(first_ns - ns, ns - last_ns, 0), abs(ns - debugger.now_ns)))
-
-    def _last_of(self, moment_ns: int) -> int:
-        """Times are shown to the second, so a whole second includes the sessions within it."""
-        return moment_ns if moment_ns % SECOND_NS else moment_ns + SECOND_NS - 1
+        choices = [parse_time(text, max(now_ns - back_ns, 0)) for back_ns in (0, DAY_NS)]
+        return min(choices, key=lambda ns: (max(first_ns - ns, ns - last_ns, 0), abs(ns - now_ns)))
 
     def _job(self, command: str, words: list[str]) -> int:
         return _number(self._expect(command, words[1:] if words[:1] == ["job"] else words, 1)[0])
 
+    def _present_job(self, command: str, words: list[str]) -> int:
+        job_id, session = self._job(command, words), self.debugger.session
+        if session and any(
+            isinstance(event, JobsPush) and job_id in job_ids(event) for event in session.events
+        ):
+            raise InputError(f"job {job_id} arrives in this session; end it with `next`, then ask")
+        return job_id
+
     def _expect(self, command: str, words: list[str], number: int) -> list[str]:
         if len(words) != number:
             usage, _, examples = self.manual(command)
-            raise InputError(f"write `{usage}`, as in `{examples.split('    ')[0].partition(' (')[0]}`")
+            raise InputError(f"write `{usage}`, as in `{examples[0]}`")
         return words
 
 

@@ -82,7 +82,8 @@ class Replay:
         """Run the whole of the upcoming session."""
         self.begin(session)
         self.core.push_events(session.events)
-        for decision in self.core.go(session.now_ns):
+        running = self.core.go(session.now_ns)
+        while (decision := running.next_decision()) is not None:
             self.decisions.append(decision)
         self.finish(session)
 
@@ -147,12 +148,3 @@ def position_before(recording: Recording, now_ns: int) -> int:
                 break
             position += 1
     return position
-
-
-def start_of(recording: Recording) -> int:
-    """Return the time of the first session, which is what relative times count from."""
-    for entry in recording.entries(periodic=False):
-        if isinstance(entry, Session):
-            return entry.now_ns
-    start_ns: int = recording.seek(sessions=0).now_ns
-    return start_ns

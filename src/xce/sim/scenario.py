@@ -6,7 +6,6 @@ an alternative touched ignores recorded news of it.
 """
 
 from collections.abc import Callable, Sequence
-from heapq import merge
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -57,7 +56,8 @@ class Scenario:
         self._last_id = max((max(job.spec.id, job.spec.array_id) for job in history.jobs.values()), default=0)
         self._present: set[int] = set()  # jobs and arrays that are, or will be, in the branch
         self._take_jobs(position)
-        for step in merge(history.changes, alternatives, key=_time_of):
+        steps: list[Change | Alternative] = [*history.changes, *alternatives]
+        for step in sorted(steps, key=_time_of):
             self.now_ns = _time_of(step)
             if isinstance(step, Change):
                 self._take_change(step.event, emit=step.position > position)

@@ -15,6 +15,7 @@ from xce.core.answers import Explanation
 from xce.core.decisions import Cancel, Decision, Dispatch, Preempt
 from xce.core.events import DecisionRefused, Event, JobRusage, JobsPush, JobStateChange, JobUpdate
 from xce.core.reasons import Cause, Reason
+from xce.core.snapshot import Snapshot
 from xce.core.specs import JobSpec, JobState
 from xce.errors import InputError, PickerError
 from xce.pickers.registry import Registry
@@ -22,10 +23,12 @@ from xce.replay.describe import describe
 from xce.replay.entries import Session, SnapshotEntry
 from xce.replay.reader import Mark, Recording
 from xce.sim.breakpoints import Roster
-from xce.sim.replay import Divergence, Replay, position_before, replay_to, start_of
+from xce.sim.replay import Divergence, Replay, position_before, replay_to
 
 # A job that waits for one of these would have started, had the scheduler chosen it.
 _COMPETING = (Cause.RESOURCES, Cause.SHARED, Cause.RESERVED, Cause.BEHIND, Cause.PREEMPTING, Cause.NEW)
+# Finding the holders visits every host. After this many times they are looked up this often a wait.
+_EXACT_SESSIONS = 300
 
 
 class Moment(Struct):
@@ -54,17 +57,18 @@ class Story:
         self.dispatch: Dispatch | None = None  # the one that stands
         self.start_ns = -1
         self.ending = ""
-        self.now_ns = self.first_ns = start_of(recording)
+        self.now_ns = self.first_ns = recording.start_ns
         self._id = job_id
         self._here = False
+        self._explained = self._explained_ns = 0
         self._waiting: Explanation | None = None
         self._replay = replay_to(recording, registry, position)
         self._replay.on_resync = self._on_resync
-        self._resynced = False
         snapshot = self._replay.core.snapshot()
         self.roster = Roster(snapshot)
         if job_id in self.roster.specs:
-            self._found(next((run.start_ns for run in snapshot.running if run.job_id == job_id), -1))
+            self._found(snapshot)
+            self._ask()
         while not self.ending:
             self._follow_session()
 
@@ -90,28 +94,28 @@ class Story:
         for item in (*session.events, *session.decisions):
             self.roster.learn(item)
             self._note(item)
-        if self._resynced and self._here and not self.ending and session.summary is not None:
-            self._resynced = False
-            if all(spec.id != self._id for spec in replay.core.snapshot().jobs):
-                self.ending = "ended while no scheduler was recording"
         if self._here and not self.ending:
             self._ask()
 
     def _on_resync(self, replay: Replay) -> None:
-        roster = Roster(replay.core.snapshot())
-        roster.specs = self.roster.specs | roster.specs
-        self.roster, self._resynced = roster, self._here
+        snapshot = replay.core.snapshot()
+        known, self.roster = self.roster.specs, Roster(snapshot)
         if self._here:
             self._add("the scheduler started afresh")
-        self._here = self._here or self._id in roster.specs
+        if self._id in self.roster.specs:
+            self._found(snapshot)
+        elif self._here:
+            self.ending = "ended while no scheduler was recording"
+        self.roster.specs = known | self.roster.specs
 
-    def _found(self, start_ns: int) -> None:
-        """The job was there before the recording was."""
-        self._here, self.start_ns = True, start_ns
-        self.moments.append(Moment(self.spec.submit_ns, 0, "submitted, before the recording began"))
-        if start_ns >= 0:
+    def _found(self, snapshot: Snapshot) -> None:
+        """Take from a snapshot what no session showed."""
+        if not self._here:
+            self.moments.append(Moment(self.spec.submit_ns, 0, "submitted, while nothing was recording"))
+        start_ns = next((run.start_ns for run in snapshot.running if run.job_id == self._id), -1)
+        if self.start_ns < 0 <= start_ns:
             self.moments.append(Moment(start_ns, 0, "started"))
-        self._ask()
+        self._here, self.start_ns = True, start_ns
 
     def _note(self, item: Event | Decision) -> None:
         match item:
@@ -133,6 +137,7 @@ class Story:
         match item:
             case Dispatch():
                 self.dispatch, self.start_ns, self._waiting = item, self.now_ns, None
+                self.overtakers = [other for other in self.overtakers if other.at_ns < self.now_ns]
                 text = text.replace("dispatch to", "started on", 1)
             case JobStateChange(_, JobState.PENDING) | DecisionRefused(_, _, ()):
                 self.dispatch, self.start_ns = None, -1
@@ -173,7 +178,15 @@ class Story:
         self.overtakers.append(Overtaker(other, self.now_ns, how))
 
     def _ask(self) -> None:
-        self._waiting = waiting = queries.explain(self._replay.core, self._id)
+        core, following = self._replay.core, self._replay.upcoming()
+        if self._waiting and following and self._explained > _EXACT_SESSIONS:
+            recent = (
+                following.now_ns - self._explained_ns
+            ) * _EXACT_SESSIONS < self.now_ns - self.spec.submit_ns
+            if recent and queries.reasons(core, [self._id]) == [self._waiting.reason]:
+                return
+        self._explained, self._explained_ns = self._explained + 1, self.now_ns
+        self._waiting = waiting = queries.explain(core, self._id)
         if waiting and not (self.moments and self.moments[-1].reason == waiting.reason):
             self._add(waiting.reason.sentence(), waiting.reason)
 

@@ -32,14 +32,9 @@ def tell(story: Story) -> list[str]:
     )
 
 
-def tell_remedies(story: Story, remedies: Remedies) -> list[str]:
-    rows = [
-        (format_duration(max(start_ns - story.spec.submit_ns, 0)), f"{remedies.at} {change}")
-        for start_ns, change in remedies.helpful
-    ]
-    table = format_table(
-        ("STARTS AFTER", "WITH THIS LINE IN --sim-alt-events"), rows, right=("STARTS AFTER",)
-    )
+def tell_remedies(remedies: Remedies) -> list[str]:
+    rows = [(format_duration(gain_ns), f"{remedies.at} {change}") for gain_ns, change in remedies.helpful]
+    table = format_table(("SOONER BY", "WITH THIS LINE IN --sim-alt-events"), rows, right=("SOONER BY",))
     lines = [f"  {line}" for line in table] if rows else []
     if remedies.useless:
         changes = "; ".join(change.replace(" ", "\0") for change in remedies.useless)
@@ -49,15 +44,11 @@ def tell_remedies(story: Story, remedies: Remedies) -> list[str]:
 
 
 def _outcome(story: Story) -> str:
-    parts = []
-    unseen_ns = (
-        min(story.first_ns, story.start_ns if story.start_ns >= 0 else story.first_ns) - story.spec.submit_ns
-    )
-    if story.moments and story.moments[0].session == 0 and unseen_ns > 0:
-        parts.append(f"waited {format_duration(unseen_ns)} before the recording")
-        parts += [f"{format_duration(waited_ns(story))} in it"] * bool(waited_ns(story))
-    else:
-        parts.append(f"waited {format_duration(waited_ns(story))}" if waited_ns(story) else "did not wait")
+    seen_ns = waited_ns(story)
+    parts = [f"waited {format_duration(seen_ns)}" if seen_ns else "did not wait"]
+    first, *later = story.moments or [Moment(0, 0, "")]
+    if later and not first.session and (unseen_ns := later[0].at_ns - first.at_ns) > 0:
+        parts = [f"waited {format_duration(unseen_ns + seen_ns)} ({format_duration(unseen_ns)} unrecorded)"]
     if story.start_ns >= 0:
         parts.append(f"ran {format_duration(story.now_ns - story.start_ns)}")
     return f"It {', '.join(parts)}, and {story.ending}."
@@ -68,7 +59,7 @@ def _timeline(moments: Sequence[Moment]) -> list[str]:
     longest = {id(moment) for moment in sorted(spells, key=lambda moment: -moment.duration_ns)[:_MOST_SPELLS]}
     rows = []
     for moment in moments:
-        if moment.reason and len(spells) > _MOST_SPELLS and id(moment) not in longest:
+        if moment.reason and id(moment) not in longest and moment is not moments[-1]:
             continue
         text = (
             f"pending {format_duration(moment.duration_ns)}: {moment.reason.short()}"
@@ -77,8 +68,8 @@ def _timeline(moments: Sequence[Moment]) -> list[str]:
         )
         rows.append((format_time(moment.at_ns), moment.session or None, text))
     lines = format_table(("WHEN", "SESSION", "WHAT"), rows, right=("SESSION",))
-    if len(rows) < len(moments):
-        lines.append(f"({count(len(moments) - len(rows), 'shorter wait')} left out)")
+    if len(spells) > _MOST_SPELLS:
+        lines.append(f"({count(len(spells) - _MOST_SPELLS, 'shorter wait')} left out)")
     return ["", *(f"  {line}" for line in lines)]
 
 
@@ -107,7 +98,7 @@ def _culprits(story: Story, durations_ns: Counter[int]) -> list[str]:
     for job_id in ranked:
         by_user[specs[job_id].user] += durations_ns[job_id] * specs[job_id].slots
     if len(ranked) > _MOST_JOBS and "" not in by_user:
-        shares = (f"{user} {used / by_user.total():.0%}" for user, used in by_user.most_common(4))
+        shares = (f"{user} ({used / by_user.total():.0%})" for user, used in by_user.most_common(4))
         lines.append(f"  By user: {', '.join(shares)}")
     return lines
 

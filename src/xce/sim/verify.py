@@ -7,10 +7,9 @@ import xce
 from xce.core.decisions import Decision
 from xce.errors import PickerError
 from xce.pickers.registry import Registry
-from xce.replay.describe import count, describe
+from xce.replay.describe import count, describe, format_instant
 from xce.replay.entries import Session
 from xce.replay.reader import Recording
-from xce.sim.clock import format_instant
 from xce.sim.replay import Divergence
 
 _CONTEXT = 5

@@ -77,13 +77,15 @@ class History:
         self._until_ns = until_ns
         self._live: dict[int, RecordedJob] = {}
         self._arrive(self.first.jobs, self.first.running)
+        resync: Snapshot | None = None  # takes effect with the next session
         for entry in entries:
             if isinstance(entry, Session):
                 if entry.now_ns > until_ns and not self._live:
                     break
-                self._read_session(entry)
+                self._read_session(entry, resync)
+                resync = None
             elif isinstance(entry, SnapshotEntry) and entry.resync:
-                self._resync(entry.snapshot)
+                resync = entry.snapshot
         known = [job.end_ns - job.start_ns for job in self.jobs.values() if job.outcome and job.start_ns >= 0]
         self._usual_run_ns = median_low(known) if known else HOUR_NS
 
@@ -91,24 +93,24 @@ class History:
         """Return how long a job runs, and what had to be assumed to say so."""
         if job.start_ns < 0:
             if job.spec.limit_ns:
-                return job.spec.limit_ns, "never started in the recording: taken to run for their time limit"
-            return max(self._usual_run_ns, 1), "never started and have no limit: given the median run time"
+                return job.spec.limit_ns, "never started in the recording: runs to its limit"
+            return max(self._usual_run_ns, 1), "never started, with no limit: runs for the median time"
         if job.outcome:
             return max(job.end_ns - job.start_ns, 1), ""
         if job.end_ns >= 0:
-            return max(job.end_ns - job.start_ns, 1), "ended in a gap in the recording: taken to end with it"
+            return max(job.end_ns - job.start_ns, 1), "ended in a gap in the recording: ends with the gap"
         so_far_ns = max(self.end_ns - job.start_ns, 1)
         if job.limit_ns:
-            return max(
-                job.limit_ns, so_far_ns
-            ), "still ran when the recording ended: taken to use their limit"
-        return so_far_ns, "still ran when the recording ended, with no limit: taken to end with it"
+            return max(job.limit_ns, so_far_ns), "still ran when the recording ended: runs to its limit"
+        return so_far_ns, "still ran when the recording ended, with no limit: ends then"
 
-    def _read_session(self, session: Session) -> None:
+    def _read_session(self, session: Session, resync: Snapshot | None) -> None:
         self._position += 1
         self.end_ns = now_ns = session.now_ns
         if self.start_ns < 0:
             self.start_ns = now_ns
+        if resync is not None:
+            self._resync(resync)
         for event in session.events:
             if isinstance(event, JobsPush):
                 self._arrive(event.jobs, event.running)
@@ -148,8 +150,6 @@ class History:
 
     def _resync(self, snapshot: Snapshot) -> None:
         """A scheduler started afresh: a job that it does not hear of again ended while it was away."""
-        self.end_ns = max(self.end_ns, snapshot.now_ns)
-        self._position += 1  # it takes effect with the next session
         for job in self._live.values():
             job.end_ns, job.end_position = self.end_ns, self._position
         self._live = {}
@@ -158,7 +158,6 @@ class History:
             self.changes += [
                 Change(self._position, self.end_ns, event) for event in _cluster_events(snapshot)
             ]
-        self._position -= 1
 
 
 def updated_spec(spec: JobSpec, update: JobUpdate) -> JobSpec:
@@ -196,10 +195,10 @@ def load_recording(path: str | PathLike[str]) -> Workload:
         if assumed:
             assumptions[assumed] += 1
         if 0 <= job.start_ns < history.start_ns:
-            assumptions["already ran when the recording began: not started before they really were"] += 1
+            assumptions["already ran when the recording began: starts no sooner than it did"] += 1
             spec = replace(spec, begin_ns=job.start_ns)
         elif job.position == 0 or spec.submit_ns < history.start_ns - SECOND_NS:
-            assumptions["already waited when the recording began: not started before it"] += 1
+            assumptions["already waited when the recording began: starts no sooner than that"] += 1
             spec = replace(spec, begin_ns=max(spec.begin_ns, job.arrival_ns or history.start_ns))
         kept.append((spec, run_ns, job))
     kept.sort(key=lambda row: (row[0].submit_ns, row[0].id))
@@ -233,7 +232,7 @@ def _final_specs(history: History, assumptions: Counter[str]) -> dict[int, JobSp
             specs[update.job_id] = updated_spec(spec, update)
             changed.add(update.job_id)
     if changed:
-        assumptions["changed while they waited: given their last values, and released when they were"] = len(
+        assumptions["was changed while it waited: has its last values, and is released when it was"] = len(
             changed
         )
     for job_id, spec in specs.items():
@@ -246,7 +245,7 @@ def _with_known_parents(specs: list[JobSpec], assumptions: Counter[str]) -> list
     known = {spec.id for spec in specs} | {spec.array_id for spec in specs}
     for index, spec in enumerate(specs):
         if (spec.after or spec.after_any) and not known.issuperset(spec.after + spec.after_any):
-            assumptions["depend on jobs that are not simulated: those dependencies are taken as met"] += 1
+            assumptions["depends on a job that is not simulated: that dependency is met"] += 1
             after, after_any = (
                 tuple(filter(known.__contains__, ids)) for ids in (spec.after, spec.after_any)
             )

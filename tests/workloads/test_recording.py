@@ -1,0 +1,70 @@
+import pytest
+
+from tests.sim.recordings import ONE_SLOT, T0, at, job, record, record_mixed, rewrite, starts
+from xce.analysis import load_workload, simulate
+from xce.core.events import HostClose, JobStateChange, JobUpdate
+from xce.core.specs import JobState
+from xce.replay.entries import SnapshotEntry
+from xce.replay.reader import Recording
+from xce.replay.writer import Writer
+from xce.units import SECOND_NS
+
+
+def run_s(workload):
+    return {spec.id: run_ns // SECOND_NS for spec, run_ns in zip(workload.jobs, workload.run_ns, strict=True)}
+
+
+def assumed(workload, words):
+    return sum(count for text, count in workload.assumptions.items() if words in text)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_simulated_recording_simulates_to_the_same_starts(tmp_path, seed):
+    path = record_mixed(tmp_path / "in.replay", seed, troubled=False)
+    workload = load_workload(path)
+    simulate(workload, record=tmp_path / "again.replay")
+    assert starts(tmp_path / "again.replay") == starts(path)
+    real = {
+        spec.id: (ns - T0) / SECOND_NS for spec, ns in zip(workload.jobs, workload.real_start_ns, strict=True)
+    }
+    assert real == starts(path)
+
+
+def test_jobs_from_before_the_recording_keep_their_place_and_are_counted(tmp_path):
+    jobs = [job(1, 0, 10), job(2, 1, 100), job(3, 2, 30), job(4, 20, 5), job(5, 30, 5), job(6, 40, 5)]
+    header, *entries = Recording(record(tmp_path / "whole", ONE_SLOT, jobs)).entries()
+    with Writer(tmp_path / "late.replay") as writer:
+        cut = [index for index, entry in enumerate(entries) if isinstance(entry, SnapshotEntry)][2]
+        for entry in (header, *entries[cut:]):
+            writer.write(entry)
+    workload = load_workload(tmp_path / "late.replay")
+    assert run_s(workload) == {2: 100, 3: 30, 4: 5, 5: 5, 6: 5}
+    assert (assumed(workload, "already ran"), assumed(workload, "already waited")) == (1, 4)
+    simulate(workload, record=tmp_path / "again.replay")
+    assert starts(tmp_path / "again.replay") == {2: 10, 3: 110, 4: 140, 5: 145, 6: 150}
+
+
+def test_jobs_that_never_started_or_ended_are_given_a_run_time_and_counted(tmp_path):
+    jobs = [job(1, 0, 7), job(2, 1, 100, 500), job(3, 2, 30, 60), job(4, 3, 30), job(5, 20, 1, held=True)]
+    path = rewrite(record(tmp_path / "whole", ONE_SLOT, jobs), tmp_path / "cut.replay", 6, summary=None)
+    workload = load_workload(path)
+    assert run_s(workload) == {1: 7, 2: 500, 3: 60, 4: 7}
+    assert (assumed(workload, "still ran"), assumed(workload, "never started")) == (1, 2)
+    assert workload.skipped == {"still held when the recording ended": 1}
+
+
+def test_what_people_did_during_the_recording_is_kept_or_declared(tmp_path):
+    jobs = [job(1, 0, 10), job(2, 1, 10), job(3, 2, 10, held=True), job(4, 3, 10, after_any=(2,))]
+    events = [
+        (5, JobStateChange(2, JobState.CANCELLED)),
+        (50, JobUpdate(3, held=False)),
+        (70, HostClose("a")),
+    ]
+    workload = load_workload(record(tmp_path / "in.replay", ONE_SLOT, jobs, events, {1: JobState.FAILED}))
+    assert workload.skipped == {"ended before it started": 1}
+    assert workload.outcomes == {1: JobState.FAILED}
+    assert [(spec.begin_ns, spec.held, spec.after_any) for spec in workload.jobs[1:]] == [
+        (at(50), False, ()),
+        (0, False, ()),
+    ]
+    assert any("hosts joined, closed" in text for text in workload.assumptions)
