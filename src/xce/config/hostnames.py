@@ -7,6 +7,7 @@ from math import prod
 from xce.errors import InputError
 
 MAX_HOSTS = 100_000
+MAX_LISTED_HOSTS = 2_000_000  # in the lists of all queues together
 
 _NAME_CHARACTERS = r"[A-Za-z0-9._-]"
 _MAX_NAME_LENGTH = 253
@@ -27,6 +28,11 @@ def expand_hosts(text: str) -> list[str]:
 
         parts = expand_hostlist(",".join(parts))
     return list(dict.fromkeys(parts))
+
+
+def check_listed(count: int) -> None:
+    if count > MAX_LISTED_HOSTS:
+        raise InputError(f"the lists of hosts add up to over the limit of {MAX_LISTED_HOSTS:,} names")
 
 
 def collect_hosts(names: Iterable[str]) -> str:

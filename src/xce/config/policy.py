@@ -3,7 +3,7 @@
 Writing leaves out what has its default, and reading what was written gives an equal `Config`.
 """
 
-from xce.config.hostnames import collect_hosts, expand_hosts
+from xce.config.hostnames import check_listed, collect_hosts, expand_hosts
 from xce.config.section import Section, Table, suggest
 from xce.config.windows import parse_window, time_zone
 from xce.core.config import Backfill, Config, QueueConfig
@@ -105,7 +105,10 @@ def _read_projects(projects: Section) -> dict[str, int]:
 
 
 def _read_queues(section: Section) -> tuple[QueueConfig, ...]:
-    queues = {name: _read_queue(name, section.section(name)) for name in section.names()}
+    queues: dict[str, QueueConfig] = {}
+    for name in section.names():
+        queues[name] = _read_queue(name, section.section(name))
+        check_listed(sum(len(queue.hosts) for queue in queues.values()))
     for queue in queues.values():
         for victim in queue.preempts:
             if victim not in queues:

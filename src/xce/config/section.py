@@ -11,6 +11,7 @@ from xce.errors import InputError
 from xce.units import parse_duration, parse_size
 
 MAX_NAME_LENGTH = 200
+MAX_IDENTIFIERS = 256
 
 Table = dict[str, Any]
 _Value = TypeVar("_Value")
@@ -51,6 +52,8 @@ class Section:
 
     def identifiers(self) -> list[str]:
         """Return the keys of a table whose keys appear in resource requirements."""
+        if len(self.table) > MAX_IDENTIFIERS:
+            raise InputError(f"{self._path}: over the limit of {MAX_IDENTIFIERS} names")
         for name in self.names():
             if not (name.isascii() and name.isidentifier()):
                 raise self.error(name, "use only letters, digits and '_', and do not start with a digit")
@@ -60,7 +63,11 @@ class Section:
         return Section(self._get(key, {}, (dict,), f"a table, as [{self._path_of(key)}]"), self._path_of(key))
 
     def integer(self, key: str, default: int, least: int, most: int) -> int:
-        value: int = self._get(key, default, (int,), "a whole number")
+        quoted = self.table.get(key)
+        if isinstance(quoted, str) and re.fullmatch(r"-?[0-9]{1,18}", quoted):
+            value = int(quoted)
+        else:
+            value = self._get(key, default, (int,), "a whole number")
         if not least <= value <= most:
             raise self.error(key, f"must be between {least:,} and {most:,}")
         return value
@@ -96,7 +103,7 @@ class Section:
     def _get(self, key: str, default: object, types: tuple[type, ...], expected: str) -> Any:
         value = self.table.get(key, default)
         if type(value) not in types:
-            found = {dict: "a table", list: "a list"}.get(type(value)) or repr(value)[:40]
+            found = {"dict": "a table", "list": "a list"}.get(type(value).__name__) or repr(value)[:40]
             raise self.error(key, f"expected {expected}, not {found}")
         if type(value) is int and value.bit_length() > 64:
             raise self.error(key, "the number is too large")

@@ -70,7 +70,7 @@ def _set_hosts(cluster: Cluster, path: list[str], text: str) -> Cluster:
     chosen = _choose(cluster.hosts, path[1])
     if path[2:] == ["count"]:
         return _resize(cluster, chosen, text)
-    changed = {}
+    changed: dict[str, HostSpec] = {}
     for group in alike_hosts(chosen):
         table = write_host(group[0])
         _assign(table, path[2:], text)

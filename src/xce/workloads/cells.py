@@ -38,10 +38,42 @@ class Memo(dict[_Key, _Value]):
         return value
 
 
+class Doubts:
+    """Watches a table's numbers for two misreadings that only the whole table can show."""
+
+    def __init__(self, separator: str) -> None:
+        self._points_may_group = separator == ";"  # it stands in where the comma is the decimal mark
+        self._grouped = ""
+        self._may_be_days = True
+        self._day_number = ""
+
+    def see(self, text: str, is_moment: bool) -> None:
+        if self._points_may_group and re.fullmatch(r"\d*\.\d+", text):
+            self._points_may_group = bool(re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text))
+            self._grouped = self._grouped or text
+        if is_moment and self._may_be_days:
+            self._may_be_days = bool(re.fullmatch(r"[345]\d{4}(?:[.,]\d+)?", text))
+            self._day_number = text if len(text) > len("45000.0000") else self._day_number
+
+    def check(self) -> None:
+        if self._points_may_group and (text := self._grouped):
+            raise InputError(
+                f"{text!r} is ambiguous in a file with semicolons: the point may mark thousands or decimals; "
+                f"write {text.replace('.', '')} or {text}0"
+            )
+        if self._may_be_days and (text := self._day_number):
+            raise InputError(
+                f"times such as {text} look like a spreadsheet's day numbers; save them as dates, "
+                "or if they are seconds, add an s to one"
+            )
+
+
 def name(text: str) -> str:
     """Return the name of a user, queue, project or job, with bytes that are not UTF-8 spelled out."""
     if len(text) > MAX_NAME_LENGTH and len(text.strip()) > MAX_NAME_LENGTH:
         raise InputError(f"the name {text[:40]!r}... is over the limit of {MAX_NAME_LENGTH} characters")
+    if "\n" in text.strip():
+        raise InputError(f"the name {text[:40]!r} runs over lines; look for a quote that is not closed")
     return text.strip().encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
@@ -57,7 +89,7 @@ def decimal(text: str, unit: int) -> int:
 
 def number(text: str, unit: int) -> int:
     """Like `decimal`, but with a decimal comma or groups of thousands, where that is the only reading."""
-    plain = text.strip()
+    plain = text.strip().replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
         options = f"{plain.replace(',', '')} or {plain.replace(',', '.')}"
         raise InputError(f"{plain!r} is ambiguous: the comma may mark thousands or decimals; write {options}")

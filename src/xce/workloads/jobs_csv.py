@@ -7,12 +7,12 @@ cluster would, and keep their names as labels.
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from xce.arrays import parse_array
+from xce.arrays import Array, parse_array
 from xce.config.hosts import MAX_GPUS
 from xce.config.section import suggest
 from xce.core.resreq import parse_resreq, with_rusage
@@ -25,10 +25,7 @@ from xce.workloads.workload import CUT_AT_LIMIT, MAX_ID, POOL, Workload, check_s
 
 REQUIRED = ("job_id", "submit", "runtime")
 
-
-class _Array(NamedTuple):
-    indices: tuple[int, ...]
-    throttle: int
+_SUMS = ("total", "totals", "grand total")
 
 
 class _Row(Struct, gc=False):
@@ -48,7 +45,7 @@ class _Row(Struct, gc=False):
     begin: int = 0
     after: tuple[str, ...] = ()
     after_any: tuple[str, ...] = ()
-    array: _Array | None = None
+    array: Array | None = None
     outcome: JobState = JobState.DONE
     start: int = -1
 
@@ -64,6 +61,10 @@ def _label(text: str) -> str:
 
 def _labels(text: str) -> tuple[str, ...]:
     return tuple(_label(part) for part in re.split(r"[\s,;:|]+", text) if part)
+
+
+def _time_limit_ns(text: str) -> int:
+    return 0 if text.lower() in ("inf", "infinite", "unlimited") else max(0, cells.duration_ns(text))
 
 
 def _outcome(text: str) -> JobState:
@@ -83,15 +84,15 @@ COLUMNS: dict[str, Callable[[str], Any]] = _TEXT_COLUMNS | {
     "submit": cells.moment_ns,
     "runtime": cells.duration_ns,
     "slots": lambda text: cells.integer(text, 1, MAX_SLOTS),
-    "time_limit": lambda text: max(0, cells.duration_ns(text)),
+    "time_limit": _time_limit_ns,
     "priority": lambda text: cells.integer(text, -MAX_PRIORITY, MAX_PRIORITY),
-    "resreq": str.strip,
+    "resreq": lambda text: text.replace("\N{NO-BREAK SPACE}", " "),
     "mem": parse_size,
     "gpus": lambda text: cells.integer(text, 0, MAX_GPUS),
     "begin": cells.moment_ns,
     "after": _labels,
     "after_any": _labels,
-    "array": lambda text: _Array(*parse_array(text)),
+    "array": parse_array,
     "outcome": _outcome,
     "start": cells.moment_ns,
 }
@@ -100,7 +101,7 @@ COLUMN_OF_KEY = {column_key(column): column for column in COLUMNS}
 
 def read_csv(lines: Iterable[str], header: Header) -> Workload:
     assumptions = Counter(_check_columns(header))
-    rows = _read_rows(lines, header)
+    rows = _read_rows(lines, header, assumptions)
     skipped = sum(_size(row) for row in rows if row.runtime <= 0)
     ids, labelled = _assign_ids(rows)
     resreqs = cells.Memo(_full_resreq)
@@ -168,9 +169,10 @@ def _check_columns(header: Header) -> dict[str, int]:
     return notes
 
 
-def _read_rows(lines: Iterable[str], header: Header) -> list[_Row]:
+def _read_rows(lines: Iterable[str], header: Header, assumptions: Counter[str]) -> list[_Row]:
+    doubts = cells.Doubts(header.separator)
     readers = [
-        (position, COLUMN_OF_KEY[key], _cell_reader(COLUMN_OF_KEY[key]))
+        (position, COLUMN_OF_KEY[key], _cell_reader(COLUMN_OF_KEY[key], doubts))
         for position, key in enumerate(header.keys)
         if key in COLUMN_OF_KEY
     ]
@@ -190,6 +192,10 @@ def _read_rows(lines: Iterable[str], header: Header) -> list[_Row]:
                 f"line {number}: {len(texts)} cells under a header of {width}; "
                 f"mend or remove the line, and put quotes around a cell that holds {header.separator!r}"
             )
+        if texts[0].strip().lower() in _SUMS and header.keys[0] == "jobid":
+            raise InputError(f"line {number} looks like a row of totals; remove it, or rename the job")
+        if "".join(header.names[len(texts) :]):
+            assumptions["the row has fewer cells than the header: the rest are taken as empty"] += 1
         texts += [""] * (width - len(texts))
         row = _Row(number)
         for position, column, values in readers:
@@ -203,14 +209,22 @@ def _read_rows(lines: Iterable[str], header: Header) -> list[_Row]:
         rows.append(row)
         tasks += _size(row)
         check_size(tasks)
+    doubts.check()
     return rows
 
 
-def _cell_reader(column: str) -> cells.Memo[str, Any]:
+def _cell_reader(column: str, doubts: cells.Doubts) -> cells.Memo[str, Any]:
     parse = COLUMNS[column]
     if column in _TEXT_COLUMNS:
         return cells.Memo(parse)
-    return cells.Memo(lambda text: None if text.strip().lower() in cells.MISSING else parse(text))
+
+    def read(text: str) -> Any:
+        if (plain := text.strip()).lower() in cells.MISSING:
+            return None
+        doubts.see(plain, is_moment=column == "submit")
+        return parse(plain)
+
+    return cells.Memo(read)
 
 
 def _size(row: _Row) -> int:

@@ -84,7 +84,7 @@ def _read_text(source: Source, fields: str, infer_cluster: bool) -> Workload:
     if not fields and (workload := sacct.read_unlike_a_table(source, infer_cluster)):
         return workload
     header = find_header(source.head, COLUMN_OF_KEY.keys() | sacct.COLUMNS)
-    if fields and not header:
+    if fields and not (header and header.names_jobs):
         separator = max(
             "|,;\t", key=lambda mark: (mark == "|" and mark in source.head, source.head.count(mark))
         )

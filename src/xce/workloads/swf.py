@@ -13,13 +13,18 @@ from msgspec.structs import replace
 from xce.core.specs import MAX_SLOTS, HostSpec, JobSpec
 from xce.errors import InputError
 from xce.times import LATEST_NS
-from xce.units import MAX_DURATION_NS
+from xce.units import MAX_DURATION_NS, SECOND_NS
 from xce.workloads.cells import decimal
 from xce.workloads.workload import CUT_AT_LIMIT, MAX_ID, POOL, Workload, check_size, submission_order
 
 FIELDS: Final = 18
 
-_SECOND_NS: Final = 1_000_000_000
+_COMMENTS: Final = (";", "#")
+# Final, so that the compiled loop does not look them up for each row.
+_SECOND_NS: Final = SECOND_NS
+_LATEST_NS: Final = LATEST_NS
+_LONGEST_NS: Final = MAX_DURATION_NS
+_MAX_ID: Final = MAX_ID
 
 
 def read_swf(blocks: Iterable[list[str]]) -> Workload:
@@ -30,18 +35,11 @@ def read_swf(blocks: Iterable[list[str]]) -> Workload:
     return log.workload()
 
 
-def _nanoseconds(seconds: str) -> int:
+def _scaled(number: str, unit: int) -> int:
     try:
-        return int(seconds) * _SECOND_NS
+        return int(number) * unit
     except ValueError:
-        return decimal(seconds, _SECOND_NS)
-
-
-def _whole(number: str) -> int:
-    try:
-        return int(number)
-    except ValueError:
-        return decimal(number, 1)
+        return decimal(number, unit)
 
 
 class _Log:
@@ -53,7 +51,7 @@ class _Log:
         self._skipped: dict[str, int] = {}
         self._names: dict[str, str] = {"-1": ""}  # so that the jobs of a user share one string
         self._line_number = 0
-        self._fields = 0  # as many as the first row has, since some logs add their own
+        self._fields = -1  # as many as the first row has, since some logs add their own
         self._without_limit = 0
         self._over_limit = 0
         self._widest = 0
@@ -62,18 +60,16 @@ class _Log:
         self._in_order = True  # ids ascend from 1 or more, and submit times never fall
 
     def read(self, lines: list[str]) -> None:
-        for line in lines:
-            self._line_number += 1
-            fields = line.split()
-            if not fields:
-                continue
-            try:
-                if fields[0].startswith(";") or fields[0].startswith("#"):
-                    self._read_comment(line)
-                else:
+        try:
+            for line in lines:
+                self._line_number += 1
+                fields = line.split()
+                if len(fields) == self._fields and not fields[0].startswith(_COMMENTS):
                     self._read_job(fields)
-            except InputError as error:
-                raise InputError(f"line {self._line_number}: {error}") from None
+                elif fields:
+                    self._read_other(line, fields)
+        except InputError as error:
+            raise InputError(f"line {self._line_number}: {error}") from None
 
     def workload(self) -> Workload:
         slots = self._header.get("maxprocs") or self._header.get("maxnodes") or 0
@@ -94,6 +90,16 @@ class _Log:
         )
         return workload if self._in_order else _put_in_order(workload)
 
+    def _read_other(self, line: str, fields: list[str]) -> None:
+        if fields[0].startswith(_COMMENTS):
+            self._read_comment(line)
+        elif self._fields < 0 and len(fields) >= FIELDS:
+            self._fields = len(fields)
+            self._read_job(fields)
+        else:
+            expected = max(self._fields, FIELDS)
+            raise InputError(f"{len(fields)} fields where the log has {expected}; mend or remove the line")
+
     def _read_comment(self, line: str) -> None:
         match = re.match(r"[\s;#]*(maxprocs|maxnodes)\s*:\s*(\d+(?:,\d{3})*)", line.lower())
         if match:
@@ -103,19 +109,14 @@ class _Log:
             self._header.setdefault(match[1], size)
 
     def _read_job(self, fields: list[str]) -> None:
-        if len(fields) != self._fields:
-            if self._fields or len(fields) < FIELDS:
-                expected = self._fields or FIELDS
-                raise InputError(f"{len(fields)} fields where SWF has {expected}; mend or remove the line")
-            self._fields = len(fields)
-        job_id = _whole(fields[0])
-        submit_ns = _nanoseconds(fields[1])
-        wait_ns = _nanoseconds(fields[2])
-        run_ns = _nanoseconds(fields[3])
-        limit_ns = _nanoseconds(fields[8])
-        slots = _whole(fields[7])
+        job_id = _scaled(fields[0], 1)
+        submit_ns = _scaled(fields[1], _SECOND_NS)
+        wait_ns = _scaled(fields[2], _SECOND_NS)
+        run_ns = _scaled(fields[3], _SECOND_NS)
+        limit_ns = _scaled(fields[8], _SECOND_NS)
+        slots = _scaled(fields[7], 1)
         if slots <= 0:
-            slots = _whole(fields[4])
+            slots = _scaled(fields[4], 1)
         if run_ns <= 0 or submit_ns < 0 or slots <= 0 or slots > MAX_SLOTS:
             cause = _why_skipped(run_ns, submit_ns, slots)
             self._skipped[cause] = self._skipped.get(cause, 0) + 1
@@ -125,14 +126,15 @@ class _Log:
             self._without_limit += 1
         elif run_ns > limit_ns:
             self._over_limit += 1
-        if submit_ns > LATEST_NS or wait_ns > MAX_DURATION_NS or run_ns > MAX_DURATION_NS:
+        elif limit_ns > _LONGEST_NS:
+            limit_ns = _LONGEST_NS
+        if submit_ns > _LATEST_NS or wait_ns > _LONGEST_NS or run_ns > _LONGEST_NS:
             raise InputError("a time is decades too large; SWF times are in seconds")
         if slots > self._widest:
             self._widest = slots
-        if job_id <= self._last_id or job_id > MAX_ID or submit_ns < self._last_submit_ns:
+        if job_id <= self._last_id or job_id > _MAX_ID or submit_ns < self._last_submit_ns:
             self._in_order = False
         self._last_id, self._last_submit_ns = job_id, submit_ns
-        limit_ns = min(limit_ns, MAX_DURATION_NS)
         self.jobs.append(
             JobSpec(job_id, submit_ns, slots, limit_ns, self._name(fields[11]), "", self._name(fields[12]))
         )

@@ -25,6 +25,10 @@ class Header(NamedTuple):
     def keys(self) -> list[str]:
         return [column_key(name) for name in self.names]
 
+    @property
+    def names_jobs(self) -> bool:
+        return not {"jobid", "jobidraw"}.isdisjoint(self.keys)
+
 
 def column_key(name: str) -> str:
     """Return a column's name without what varies: `Job ID`, `job_id` and `JobID%20` are all `jobid`."""
@@ -32,17 +36,18 @@ def column_key(name: str) -> str:
 
 
 def find_header(head: str, known: Collection[str]) -> Header | None:
-    """Return the line near the top that names the most known columns, if one names two."""
+    """Return the first line that names an id and two more known columns, else the one that comes nearest."""
     best, most = None, 1
     for number, line in enumerate(head.split("\n", _SEARCHED_LINES)[:_SEARCHED_LINES], 1):
         for separator in "|,;\t ":
-            names = line.split(separator.strip(" ") or None, MAX_COLUMNS)
+            names = [
+                name.strip().strip('"') for name in line.split(separator.strip(" ") or None, MAX_COLUMNS)
+            ]
             count = sum(column_key(name) in known for name in names)
-            if count > most:
-                best, most = (
-                    Header([name.strip().strip('"') for name in names], separator, number, '"' in line),
-                    count,
-                )
+            if count > most and "sacct " not in line:
+                best, most = Header(names, separator, number, '"' in line), count
+        if best and best.names_jobs and most > 2:
+            break
     if best and best.quoted and best.separator != " ":
         _, names = next(quoted_rows(head.split("\n"), best._replace(line_number=best.line_number - 1)))
         best = best._replace(names=[name.strip() for name in names])
@@ -58,7 +63,7 @@ def quoted_rows(lines: Iterable[str], header: Header) -> Rows:
     number = header.line_number + 1
     try:
         for cells in reader:
-            if len(cells) < len(header.names) and cells and "\n" in cells[-1]:
+            if cells and cells[-1].endswith("\n"):
                 raise csv.Error("the row runs on")
             yield number, cells
             number = header.line_number + reader.line_num + 1

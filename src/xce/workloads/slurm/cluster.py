@@ -11,10 +11,10 @@ from math import prod
 from msgspec.structs import replace
 
 from xce.config.cluster import Cluster, DefaultMem
-from xce.config.hostnames import MAX_HOSTS, collect_hosts, expand_hosts
+from xce.config.hostnames import MAX_HOSTS, check_listed, collect_hosts, expand_hosts
 from xce.config.hosts import MAX_GPUS
 from xce.config.policy import BUILT_IN_RESOURCES, MAX_BACKFILL_DEPTH, MAX_QUEUES
-from xce.config.section import suggest
+from xce.config.section import MAX_IDENTIFIERS, suggest
 from xce.core.config import Backfill, Config, QueueConfig
 from xce.core.specs import MAX_SLOTS, HostSpec
 from xce.errors import InputError
@@ -88,14 +88,13 @@ def _read_nodes(
             if "file" in node or "name" in node:
                 raise InputError("this is gres.conf; give slurm.conf, whose Gres= says what each node has")
             names = expand_hosts(node["nodename"])
+            if twice := [name for name in names if name in hosts or name in description.future_nodes]:
+                raise InputError(f"the node {twice[0]} is described twice")
             if (state := node.get("state", "").upper()).startswith("FUTURE"):
                 description.future_nodes.update(names)
                 names = []
             model = _host(node, counts_memory)
-            for name in names:
-                if name in hosts:
-                    raise InputError(f"the node {name} is described twice")
-                hosts[name] = replace(model, name=name)
+            hosts.update((name, replace(model, name=name)) for name in names)
             if len(hosts) + len(description.future_nodes) > MAX_HOSTS:
                 raise InputError(f"over the limit of {MAX_HOSTS:,} hosts")
             if re.search("DOWN|DRAIN|FAIL", state):
@@ -126,6 +125,8 @@ def _host(node: dict[str, str], counts_memory: bool) -> HostSpec:
     resources = {"mem": mem_mib if mem_mib > 1 else 0, "gpus": gpus}
     features = node.get("availablefeatures") or node.get("features") or node.get("feature") or ""
     attributes: dict[str, str | int | bool] = dict.fromkeys(map(_attribute, _items(features)), True)
+    if len(attributes) >= MAX_IDENTIFIERS:
+        raise InputError(f"a node has under {MAX_IDENTIFIERS} features")
     if model := re.search(r"(?:^|,)gpu:(?!no_consume)([^:,(]*[A-Za-z][^:,(]*)", node.get("gres", "")):
         attributes["gpu_model"] = model[1]
     return HostSpec("", slots, {name: amount for name, amount in resources.items() if amount}, attributes)
@@ -148,9 +149,11 @@ def _read_partitions(
             feature = _attribute(record.values["feature"]) if record.values.get("feature") else None
             having = [name for name, host in hosts.items() if feature in host.attributes]
             sets[record.values["nodeset"]] = having + _members(record, sets, hosts, description)
+            check_listed(sum(map(len, sets.values())))
     queues: dict[str, QueueConfig] = {}
     default_mem = {}
     preemptable = []
+    listed = 0
     for record in sorted(partitions, key=lambda record: record.values.get("default", "").upper() != "YES"):
         with _blaming(record):
             name = cells.name(record.values["partitionname"])
@@ -160,6 +163,8 @@ def _read_partitions(
                 notes.append(f"The partition {name} has no nodes, and is left out.")
                 continue
             queues[name] = _queue(name, record.values, names if len(names) < len(hosts) else [])
+            listed += len(names)
+            check_listed(listed)
             if default := _default_mem(record.values) or _default_mem(description.settings):
                 default_mem[name] = default
             if requeues(description.settings, record.values):

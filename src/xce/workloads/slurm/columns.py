@@ -19,7 +19,7 @@ _TRES = r"(?:(?P<key>[\w/:.-]+)=[^,|=]*(?:,(?!$)|$)(?!(?:.*,)?(?P=key)=))*"  # n
 
 # The patterns tell where a row's cells belong when text in it holds the separator.
 USED = {
-    "jobid": r"\d+(?:_\d+|_\[[\d,:%.\-]*\]?|\+\d+)?(?:\.[\w+.]+)?",
+    "jobid": r"\d+(?:_\d+|_\[[\d,:%\-]*(?:\]|\.\.\.[%\d]*\]?)|\+\d+)?(?:\.[\w+.]+)?",
     "jobidraw": r"\d+(?:\.[\w+.]+)?",
     "user": _NAME,
     "uid": _COUNT,

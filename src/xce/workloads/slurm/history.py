@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from xce.arrays import parse_array
+from xce.arrays import Array, parse_array
 from xce.core.specs import JobSpec, JobState
 from xce.errors import InputError
 from xce.units import HOUR_NS, SECOND_NS
@@ -29,6 +29,7 @@ _OUTCOMES = {
     "NODE_FAIL": JobState.LOST,
     **dict.fromkeys(["COMPLETED", "RUNNING", "SUSPENDED", "RESIZING", "COMPLETING", ""], JobState.DONE),
 }
+_WHY_NEVER_RAN = {"PENDING": "still pending", "CANCELLED": "cancelled before it started"}
 _NO_NODE = frozenset(["None assigned", "(null)"])
 _LABEL = re.compile(r"\s*([0-9]{1,15})(?:_[0-9]+|\+[0-9]+|_\[(.*))?\+?\s*")
 
@@ -77,7 +78,7 @@ class History:
         self._labels: list[str] = []
         self._outcomes: list[JobState] = []
         self._needs = {"": Needs()}
-        self._arrays: dict[str, tuple[tuple[int, ...], int]] = {}  # by the text of the ranges
+        self._arrays: dict[str, Array] = {}  # by the text of the ranges
         self._array_tasks = 0
         self._throttles: dict[str, int] = {}  # by the array's id
         self._clusters: set[str] = set()
@@ -109,7 +110,7 @@ class History:
                 return
             job_id, indices = self._tasks(label)
         jobs = len(indices) or 1
-        if raw_id != label and raw_id.isdecimal() and len(raw_id) < 16:
+        if raw_id != label and raw_id.strip().isdecimal() and len(raw_id) < 16:
             job_id = int(raw_id)
         state = self._states[state]
         start_ns = self._clock.moment_ns(start)
@@ -119,7 +120,7 @@ class History:
             or state == "PENDING"
             or not (run_ns or self._ran(state, nodes, end, start, row))
         ):
-            self._skipped[_why_never_ran(state)] += jobs
+            self._skipped[_WHY_NEVER_RAN.get(state, "never started")] += jobs
             return
         end_ns = self._clock.moment_ns(end)
         if not elapsed or elapsed.endswith("+"):
@@ -137,7 +138,7 @@ class History:
             ended_ns = end_ns if start_ns <= end_ns < start_ns + run_ns else start_ns + run_ns
             self._occupancy.add(queue, nodes, start_ns, ended_ns, size.slots, size.needs)
         for task in [f"{label.partition('_')[0]}_{index}" for index in indices] if indices else (label,):
-            self._note_doubts(state, run_ns, limit_ns, size, user + queue + project)
+            self._note_doubts(state, run_ns, limit_ns, size)
             self._jobs.append(
                 JobSpec(job_id, submit_ns, size.slots, limit_ns, user, queue, project, 0, size.resreq)
             )
@@ -168,12 +169,12 @@ class History:
             ranges = re.sub(r"(?:^|[-,:%])\d*(?:\+|\.\.\..*)?$", "", ranges) or "0"
         if ranges not in self._arrays:
             self._arrays[ranges] = parse_array(ranges)
-            self._array_tasks += len(self._arrays[ranges][0])
+            self._array_tasks += len(self._arrays[ranges].indices)
             check_size(self._array_tasks)
-        indices, throttle = self._arrays[ranges]
-        if throttle:
-            self._throttles[match[1]] = throttle
-        return int(match[1]), indices
+        array = self._arrays[ranges]
+        if array.throttle:
+            self._throttles[match[1]] = array.throttle
+        return int(match[1]), array.indices
 
     def _ran(self, state: str, nodes: str, end: str, start: str, row: list[str]) -> bool:
         """Say whether a job of no length ran. Older Slurm gives a start to one cancelled in the queue."""
@@ -195,14 +196,16 @@ class History:
         submit_ns = self._clock.moment_ns(submit)
         if eligible != submit:
             eligible_ns = self._clock.moment_ns(eligible)
-            if eligible_ns > submit_ns and not 0 <= start_ns < eligible_ns:
+            if submit_ns < 0:
+                submit_ns = eligible_ns
+            elif eligible_ns > submit_ns and not 0 <= start_ns < eligible_ns:
                 self._assumed["became eligible after submission: arrives, and waits, from then"] += jobs
                 return eligible_ns
         if submit_ns < 0:
             raise InputError("the job ran, but has no submit time")
         return submit_ns
 
-    def _note_doubts(self, state: str, run_ns: int, limit_ns: int, size: _Size, names: str) -> None:
+    def _note_doubts(self, state: str, run_ns: int, limit_ns: int, size: _Size) -> None:
         if not run_ns:
             self._assumed["ran for under a second: runs for one"] += 1
         elif 0 < limit_ns < run_ns:
@@ -215,12 +218,12 @@ class History:
             self._assumed["no time limit: has its queue's default, or none"] += 1
         if size.doubt:
             self._assumed[size.doubt] += 1
-        if "+" in names:
-            self._assumed["a name is cut short, so two may be taken for one (sacct -P cuts nothing)"] += 1
 
     def _owner(self, texts: tuple[str, ...]) -> tuple[str, str, str]:
         user, partitions, account, cluster = map(cells.name, texts)
         self._clusters.add(cluster)
+        if any(name.endswith("+") for name in (user, partitions, account)):
+            self._assumed["some names are cut short, so two may be taken for one (sacct -P cuts nothing)"] = 0
         return user, partitions.partition(",")[0], account
 
     def _size(self, texts: tuple[str, ...]) -> _Size:
@@ -249,11 +252,9 @@ class History:
         self._throttle_arrays(workload)
         outcomes = zip(jobs, map(self._outcomes.__getitem__, rows), strict=True)
         workload.outcomes = {job.id: outcome for job, outcome in outcomes if outcome is not JobState.DONE}
-        workload.skipped, workload.assumptions, workload.needs = (
-            dict(self._skipped),
-            dict(self._assumed),
-            self._needs,
-        )
+        workload.skipped = dict(self._skipped)
+        workload.assumptions = dict(self._assumed)
+        workload.needs = self._needs
         if self._occupancy and jobs:
             workload.hosts, workload.config, workload.cluster_note = self._occupancy.cluster()
         return workload
@@ -296,9 +297,3 @@ class History:
 def _state(text: str) -> str:
     """Return `CANCELLED` for `CANCELLED by 1000` and `CANCELLED+`."""
     return text.strip().upper().partition(" ")[0].rstrip("+")
-
-
-def _why_never_ran(state: str) -> str:
-    return {"PENDING": "still pending", "CANCELLED": "cancelled before it started"}.get(
-        state, "never started"
-    )

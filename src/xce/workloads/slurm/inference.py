@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from heapq import heappop, heappush
 
-from xce.config.hostnames import MAX_HOSTS, expand_hosts
+from xce.config.hostnames import MAX_HOSTS, MAX_LISTED_HOSTS, expand_hosts
 from xce.config.hosts import MAX_GPUS
 from xce.config.policy import MAX_QUEUES
 from xce.core.config import Backfill, Config, QueueConfig
@@ -67,12 +67,14 @@ class Occupancy:
     def _hosts(self, names_by_queue: dict[str, set[str]]) -> tuple[HostSpec, ...]:
         alone: defaultdict[str, _Runs] = defaultdict(list)
         shares: defaultdict[tuple[int, int, int], set[str]] = defaultdict(set)
+        budget = MAX_LISTED_HOSTS + 100 * len(self._runs)  # past it, jobs are so wide that a pool serves
         for (queue, nodes), runs in self._runs.items():
             if runs[0] < 0:
                 raise InputError("no start times")
             names = expand_hosts(nodes)
             names_by_queue[queue].update(names)
-            if len(names_by_queue[queue]) > MAX_HOSTS:
+            budget -= len(names)
+            if budget < 0 or len(names_by_queue[queue]) > MAX_HOSTS:
                 raise InputError("too many hosts")
             if len(names) == 1:
                 alone[names[0]].append(runs)

@@ -62,11 +62,13 @@ def fixed_width_rows(lines: Iterable[str], header: Header) -> Rows:
     spans = [match.span() for match in re.finditer("-+", ruler)]
     if ruler.strip("- ") or len(spans) != len(header.names):
         raise InputError(f"line {header.line_number}: no line of dashes gives the columns' widths; {ADVICE}")
+    ends = [end for _, end in spans]
     for number, line in body:
         if not line.strip("- ") or line.split() == header.names:
             continue
         data = line.encode(errors="surrogateescape")
-        if data[spans[-1][1] :].strip() or any(data[end : end + 1].strip() for _, end in spans):
+        cut_in_a_cell = len(data) <= spans[-1][0] and len(data.rstrip()) not in ends
+        if cut_in_a_cell or data[ends[-1] :].strip() or any(data[end : end + 1].strip() for end in ends):
             raise InputError(f"line {number} does not line up with the header; {ADVICE}")
         yield number, [data[start:end].strip().decode(errors="surrogateescape") for start, end in spans]
 

@@ -36,6 +36,8 @@ class Clock:
             return -1
         if ":" in text and not cells.is_date(text):
             raise InputError(f"the time {text[:40]!r} has no full date; unset SLURM_TIME_FORMAT")
+        if re.fullmatch(r"\s*\d{5}[.,]\d{3,}\s*", text):
+            raise InputError(f"the time {text[:40]!r} looks like a spreadsheet's day number")
         return cells.moment_ns(text)
 
 
