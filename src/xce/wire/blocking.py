@@ -1,0 +1,110 @@
+"""A client's link to the primary: it dials, follows redirects, and repeats a request until it is answered.
+
+It imports neither asyncio nor, for a local cluster, ssl. One link serves one thread.
+"""
+
+import socket
+import time
+from contextlib import suppress
+from typing import Final
+
+from xce.errors import XceError
+from xce.wire.framing import MAX_REQUEST_BYTES, Decoder, WireError, encode
+from xce.wire.messages import Heartbeat, Message, Refusal, Welcome
+from xce.wire.route import DIAL_TIMEOUT_S, RETRY_S, Disconnected, Route, split_address
+
+PATIENCE_S: Final = 30.0
+
+
+class NoCluster(XceError):
+    """Nothing listens in the cluster directory. Only a link that has never connected raises it."""
+
+
+class BlockingLink:
+    def __init__(self, route: Route, patience_s: float = PATIENCE_S) -> None:
+        """`patience_s` is how long to keep trying while no controller serves."""
+        self.route = route
+        self.patience_s = patience_s
+        self._socket: socket.socket | None = None
+        self._decoder = Decoder()
+
+    def request(self, message: Message) -> Message:
+        """Return the reply. Raises a `Refusal`'s error, or `Disconnected` when patience runs out."""
+        reply = self._persist(encode(message, MAX_REQUEST_BYTES))
+        if isinstance(reply, Refusal):
+            raise reply.error()
+        return reply
+
+    def welcome(self) -> Welcome:
+        """Connect if need be, and return how the controller greeted this peer."""
+        self._persist(b"")
+        assert self.route.welcome is not None
+        return self.route.welcome
+
+    def close(self) -> None:
+        if self._socket is not None:
+            with suppress(OSError):
+                self._socket.close()
+            self._socket = None
+
+    def _persist(self, data: bytes) -> Message:
+        failing_since = None
+        while True:
+            began = time.monotonic()
+            try:
+                return self._attempt(data)
+            except Disconnected:
+                now = time.monotonic()
+                # An attempt that outlasted the limit on silence was being served: a long wait, for example.
+                if failing_since is None or now - began > self.route.silence_s + 2 * DIAL_TIMEOUT_S:
+                    failing_since = now
+                if now - failing_since >= self.patience_s:
+                    raise
+                time.sleep(RETRY_S)
+
+    def _attempt(self, data: bytes) -> Message:
+        route = self.route
+        try:
+            connection = self._socket or self._dial()
+            return self._exchange(connection, data) if data else Heartbeat()
+        except (OSError, WireError) as error:
+            self.close()
+            nobody_home = isinstance(error, FileNotFoundError | ConnectionRefusedError)
+            if nobody_home and route.context is None and route.welcome is None:
+                raise NoCluster(
+                    f"no cluster is running in {route.directory.path}; start one with `xce up`"
+                ) from error
+            if isinstance(error, PermissionError):
+                raise XceError(str(route.failed(error))) from error
+            raise route.failed(error) from error
+        except BaseException:  # whatever reply is on its way must not be taken for the next request's
+            self.close()
+            raise
+
+    def _dial(self) -> socket.socket:
+        route = self.route
+        self._decoder = Decoder()
+        if route.context is None:
+            self._socket = socket.socket(socket.AF_UNIX)
+            with route.directory.socket_address() as address:
+                self._socket.connect(address)
+            self._socket.settimeout(route.silence_s)
+        else:
+            self._socket = socket.create_connection(split_address(route.address), DIAL_TIMEOUT_S)
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            self._socket = route.context.wrap_socket(self._socket, server_hostname=route.server_name)
+            self._socket.settimeout(route.silence_s)
+        route.greeted(self._exchange(self._socket, encode(route.hello)))
+        return self._socket
+
+    def _exchange(self, connection: socket.socket, data: bytes) -> Message:
+        connection.sendall(data)
+        while True:
+            message = self._decoder.next_message()
+            if message is None:
+                received = connection.recv(1 << 18)
+                if not received:
+                    raise ConnectionResetError("it closed the connection")
+                self._decoder.buffer += received
+            elif not isinstance(message, Heartbeat):
+                return message

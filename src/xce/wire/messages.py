@@ -1,0 +1,84 @@
+"""The messages that every kind of peer uses. Each mirrors the struct of its name in `protocol.capnp`.
+
+A peer opens with `Hello`, and the controller answers `Welcome`, `Redirect` or `Refusal`. Who the peer is
+comes from the connection; `Hello` only says what it comes as. What follows is in `requests` for clients,
+`working` for workers and `scheduling` for the scheduler.
+"""
+
+from typing import Final
+
+from msgspec import Struct
+
+from xce.errors import InputError, XceError
+
+PROTOCOL_VERSION: Final = 1
+
+CLIENT: Final = "client"
+WORKER: Final = "worker"
+SCHEDULER: Final = "scheduler"
+
+
+class Message(Struct, frozen=True):
+    """Anything that travels on its own."""
+
+
+class Hello(Message, frozen=True):
+    version: int
+    kind: str  # CLIENT, WORKER or SCHEDULER
+
+
+class Welcome(Message, frozen=True):
+    cluster: str  # the same for as long as the store lasts
+    epoch: int  # grows with each new primary; a peer never goes back to a lower one
+    user: str  # who the controller takes the peer to be
+    admin: bool
+
+
+class Redirect(Message, frozen=True):
+    """This controller cannot serve now. The peer tries `address`, if there is one, then the others."""
+
+    address: str
+    cause: str
+
+
+class Refusal(Message, frozen=True):
+    message: str
+    bad_input: bool = False
+
+    @classmethod
+    def of(cls, error: XceError) -> "Refusal":
+        return cls(str(error), isinstance(error, InputError))
+
+    def error(self) -> XceError:
+        return InputError(self.message) if self.bad_input else XceError(self.message)
+
+
+class Heartbeat(Message, frozen=True):
+    """Sent each second, so that silence means a paused or unreachable peer. Links hide it."""
+
+
+class Done(Message, frozen=True):
+    """The reply to a request that has nothing more to say."""
+
+
+class Launch(Struct, frozen=True):
+    """How to start a job's process, in bytes as the kernel takes them. An array's tasks share one."""
+
+    argv: tuple[bytes, ...]  # with a script, argv[0] is only its name
+    cwd: bytes
+    environment: bytes = b""  # NAME=VALUE entries, joined by NUL
+    script: bytes = b""  # the text of a job script, as it was when submitted
+    output: bytes = b""  # for standard output and error; see `output_path`
+    umask: int = 0o022
+
+
+def output_path(cwd: bytes, pattern: bytes, job_id: int, array_id: int, index: int) -> bytes:
+    """Return where a job writes. `%j` is its id, `%A` its array's, `%a` its index there, and `%%` is `%`."""
+    parts = [
+        part.replace(b"%j", b"%d" % job_id)
+        .replace(b"%A", b"%d" % (array_id or job_id))
+        .replace(b"%a", b"%d" % index)
+        for part in (pattern or b"xce-%j.out").split(b"%%")
+    ]
+    path = b"%".join(parts)
+    return path if path.startswith(b"/") else cwd.rstrip(b"/") + b"/" + path

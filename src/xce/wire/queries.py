@@ -1,0 +1,76 @@
+"""Questions that the controller puts to the scheduler or a worker, which may answer in any order.
+
+    To the scheduler                 Its answer, or a `Refusal`
+    FindObstacle                     Obstacle
+    FindReasons                      Reasons
+    FindUsage                        ResourceUsage
+    requests.Why                     Explained
+    administration.PushConfig        Done, if the config is valid; nothing changes yet
+    administration.Record            administration.RecordStatus
+
+    To a worker
+    ReadOutput                       requests.LogChunk
+
+The scheduler answers after a session has run on the events that came before the question.
+"""
+
+from typing import Annotated
+
+from xce.core.answers import Explanation, Forecast
+from xce.core.reasons import Reason
+from xce.core.specs import JobSpec
+from xce.wire.framing import ENVELOPE
+from xce.wire.messages import Message
+from xce.wire.structs import COLUMNS
+
+
+class Query(Message, frozen=True):
+    id: int
+    question: Annotated[Message, ENVELOPE]
+
+
+class Answer(Message, frozen=True):
+    id: int
+    reply: Annotated[Message, ENVELOPE]
+
+
+class FindObstacle(Message, frozen=True):
+    job: JobSpec
+
+
+class Obstacle(Message, frozen=True):
+    text: str
+
+
+class FindReasons(Message, frozen=True):
+    job_ids: tuple[int, ...]
+
+
+class Reasons(Message, frozen=True):
+    """One for each job asked about; `Cause.NEW` for one that is not pending in the core."""
+
+    reasons: Annotated[tuple[Reason, ...], COLUMNS]
+
+
+class FindUsage(Message, frozen=True):
+    pass
+
+
+class ResourceUsage(Message, frozen=True):
+    """By host, what is used of the resources other than slots, memory and GPUs. Shared ones are under ""."""
+
+    used: dict[str, dict[str, int]]
+
+
+class Explained(Message, frozen=True):
+    explanation: Explanation | None  # None: the job is not pending
+    forecast: Forecast | None
+    now_ns: int
+
+
+class ReadOutput(Message, frozen=True):
+    """Read up to 1 MiB of a file, with no more rights than `owner` has."""
+
+    owner: str
+    path: bytes
+    offset: int

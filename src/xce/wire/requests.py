@@ -1,0 +1,178 @@
+"""What clients ask, each followed by its reply. Any request may get a `Refusal` instead.
+
+A client has one request outstanding at a time, and may repeat it after a broken connection. A reply is
+sent once all that it reports is committed. Wherever ids are asked for, an array's stands for its tasks,
+and an unknown one is refused.
+"""
+
+from typing import Annotated, Final
+
+from msgspec import Struct
+
+from xce.core.specs import HostSpec, JobState
+from xce.wire.messages import Launch, Message
+from xce.wire.structs import COLUMNS
+
+MAX_ARRAY_TASKS: Final = 100_000
+MAX_IDS: Final = 100_000  # in one request, and among one job's parents
+MAX_PAGE: Final = 2_000
+
+
+class Submit(Message, frozen=True):
+    """Answered by `Submitted`. The same token from the same user gives the same job again."""
+
+    token: bytes  # 16 random bytes
+    launch: Launch
+    name: str = ""
+    slots: int = 1
+    limit_ns: int = 0
+    queue: str = ""
+    project: str = ""
+    priority: int = 0
+    resreq: str = ""
+    begin_ns: int = 0
+    held: bool = False
+    rerunnable: bool = False
+    after: tuple[int, ...] = ()
+    after_any: tuple[int, ...] = ()
+    indices: tuple[int, ...] = ()  # makes it an array, whose tasks get the ids after its own, in this order
+    throttle: int = 0
+
+
+class Submitted(Message, frozen=True):
+    id: int
+    tasks: int  # 0 unless it is an array
+    queue: str
+    obstacle: str = ""  # why it could never run as the cluster stands
+
+
+class ListJobs(Message, frozen=True):
+    """Answered by `JobList`. With neither ids nor states, it lists the jobs that have not ended."""
+
+    ids: tuple[int, ...] = ()
+    states: tuple[JobState, ...] = ()
+    user: str = ""
+    newest_first: bool = False
+    cursor: int = 0  # the previous page's
+    limit: int = MAX_PAGE
+
+
+class JobInfo(Struct, frozen=True):
+    """A job. Times that have not come are 0."""
+
+    id: int
+    array_id: int
+    index: int
+    name: str
+    user: str
+    queue: str
+    project: str
+    state: JobState
+    reason: str  # in a few words, why it is pending; or why it is stopping or ended as it did
+    slots: int
+    priority: int
+    resreq: str
+    limit_ns: int
+    begin_ns: int
+    held: bool
+    rerunnable: bool
+    submit_ns: int
+    start_ns: int
+    end_ns: int
+    exit_code: int  # -1: none
+    attempt: int
+    hosts: str  # joined by commas
+    cpu_ns: int
+    mem_mib: int  # the most that it was seen to use
+    command: str  # quoted for a shell; like `output`, empty for all but its owner and admins
+    output: bytes  # the file's path
+    history: tuple[tuple[int, str], ...]  # when and why it was requeued, held, released or modified
+
+
+class JobList(Message, frozen=True):
+    jobs: Annotated[tuple[JobInfo, ...], COLUMNS]
+    cursor: int  # 0 on the last page
+
+
+class Wait(Message, frozen=True):
+    """Answered by `Waited` when all these jobs have ended, or the timeout (0: none) has passed."""
+
+    ids: tuple[int, ...]
+    timeout_ns: int = 0
+
+
+class Waited(Message, frozen=True):
+    counts: dict[str, int]  # jobs by state
+
+
+class Control(Message, frozen=True):
+    """Answered by `Changed`."""
+
+    action: str  # "cancel", "hold" or "release"
+    ids: tuple[int, ...]
+
+
+class Modify(Message, frozen=True):
+    """Changes pending jobs. Answered by `Changed`."""
+
+    ids: tuple[int, ...]
+    priority: int | None = None
+    queue: str | None = None
+    resreq: str | None = None
+    limit_ns: int | None = None
+
+
+class Changed(Message, frozen=True):
+    count: int
+    notes: tuple[str, ...] = ()  # on jobs that were left alone: "job 7 has already ended"
+
+
+class Why(Message, frozen=True):
+    """Answered by `xce.wire.queries.Explained`."""
+
+    job_id: int
+
+
+class ReadLog(Message, frozen=True):
+    """Answered by `LogChunk`, from the worker of the job's last attempt."""
+
+    job_id: int
+    offset: int = 0
+
+
+class LogChunk(Message, frozen=True):
+    data: bytes  # at most 1 MiB; empty at the end of the file, or before the job starts
+    ended: bool = False  # the job had ended before this was read
+
+
+class ListHosts(Message, frozen=True):
+    """Answered by `HostList`."""
+
+
+class HostInfo(Struct, frozen=True):
+    spec: HostSpec
+    state: str  # "open", "closed", "draining", "away" (its worker is not connected) or "lost"
+    jobs: int
+    used: dict[str, int]  # "slots", "mem", "gpus" and the site's own; what is unused may be absent
+    note: str
+
+
+class HostList(Message, frozen=True):
+    hosts: tuple[HostInfo, ...]
+    shared: dict[str, tuple[int, int]]  # the cluster's resources: used and total
+
+
+class GetStatus(Message, frozen=True):
+    """Answered by `Status`, from the controller's memory."""
+
+
+class Status(Message, frozen=True):
+    scheduler_connected: bool  # and caught up
+    open_hosts: int
+    pending: int
+    running: int
+    configured: bool  # a config has been pushed
+
+
+class ListQueues(Message, frozen=True):
+    """Answered by `xce.wire.administration.QueueList`, which also serves to show the config."""

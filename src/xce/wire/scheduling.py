@@ -1,0 +1,39 @@
+"""What the scheduler and the controller say to each other, besides `queries`.
+
+A spare scheduler hears nothing until its turn. The active one gets `Resync`, then `Events` that describe
+the cluster to a new core, then `CaughtUp`, and runs no session before that. `Events` follow as things happen.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from xce.core.decisions import Decision
+from xce.core.events import Event
+from xce.core.snapshot import PickerState
+from xce.wire import values
+from xce.wire.messages import Message
+from xce.wire.structs import Custom
+
+
+class Resync(Message, frozen=True):
+    pickers: tuple[PickerState, ...]  # from the last `Checkpoint`
+
+
+class Events(Message, frozen=True):
+    sequence: int  # grows with each
+    events: Annotated[Sequence[Event], Custom(values.write_events, values.read_events)]
+
+
+class CaughtUp(Message, frozen=True):
+    """The core now knows the whole cluster. The scheduler sends the same back after its first session."""
+
+
+class Decisions(Message, frozen=True):
+    """The controller has no use for `Pend`, which may be left out."""
+
+    seen: int  # the `sequence` of the last `Events` that the core had when it decided
+    decisions: Annotated[Sequence[Decision], Custom(values.write_decisions, values.read_decisions)]
+
+
+class Checkpoint(Message, frozen=True):
+    pickers: tuple[PickerState, ...]

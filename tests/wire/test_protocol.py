@@ -1,0 +1,120 @@
+import random
+import struct
+import subprocess
+import sys
+from enum import StrEnum
+from types import UnionType
+from typing import Annotated, get_args, get_origin
+
+import msgspec
+import pytest
+
+from xce.core.decisions import Cancel
+from xce.core.events import HostLoss
+from xce.wire import administration, messages, queries, requests, scheduling, working
+from xce.wire.framing import MAX_REQUEST_BYTES, Decoder, WireError, encode
+from xce.wire.schema import load_schema
+from xce.wire.structs import COLUMNS, member_name
+
+MODULES = {module.__name__ for module in (administration, messages, queries, requests, scheduling, working)}
+KINDS = [kind for kind in messages.Message.__subclasses__() if kind.__module__ in MODULES]
+BATCHES = {
+    scheduling.Events: scheduling.Events(1, [HostLoss("a")]),
+    scheduling.Decisions: scheduling.Decisions(1, [Cancel(1, 2)]),
+}
+
+
+def example(kind, full):
+    """A value of this type with something in every field, or with nothing in any."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        return example(arguments[0], full) if arguments[1] == COLUMNS else requests.Why(7)
+    if origin is UnionType:
+        return example(arguments[0 if full else -1], full)
+    if origin is dict:
+        return {example(arguments[0], full): example(arguments[1], full)} if full else {}
+    if origin is tuple and arguments[1] is Ellipsis:
+        return (example(arguments[0], True), example(arguments[0], False)) if full else ()
+    if origin is tuple:
+        return tuple(example(argument, full) for argument in arguments)
+    if issubclass(kind, msgspec.Struct):
+        return BATCHES.get(kind) or kind(*[example(f.type, full) for f in msgspec.structs.fields(kind)])
+    if issubclass(kind, StrEnum):
+        return list(kind)[-1 if full else 0]
+    return {int: -(1 << 62), str: "é\0x", bytes: b"\xff\0", bool: True}[kind] if full else kind()
+
+
+def decode(data, **options):
+    decoder = Decoder(**options)
+    decoder.buffer += data
+    return decoder.next_message()
+
+
+@pytest.mark.parametrize("full", [True, False])
+def test_every_message_survives_the_wire(full):
+    for kind in KINDS:
+        message = example(kind, full)
+        assert decode(encode(message)) == message
+
+
+def test_the_schema_has_no_member_without_a_message():
+    assert set(load_schema("protocol").Envelope.schema.union_fields) == {member_name(kind) for kind in KINDS}
+
+
+def test_messages_may_arrive_a_byte_at_a_time():
+    sent = [requests.Wait(tuple(range(3000))), messages.Done(), requests.Why(1)]
+    decoder, received = Decoder(), []
+    for byte in b"".join(map(encode, sent)):
+        decoder.buffer.append(byte)
+        if (message := decoder.next_message()) is not None:
+            received.append(message)
+    assert received == sent
+
+
+def test_a_huge_message_is_refused_from_its_first_bytes():
+    with pytest.raises(WireError, match="over the limit"):
+        decode(struct.pack("<II", 0, 1 << 30), limit_bytes=MAX_REQUEST_BYTES)
+
+
+def test_a_short_message_cannot_claim_a_vast_list():
+    data = bytearray(encode(working.Stop(((1, 1),))))
+    tag = data.index(struct.pack("<IHH", 1 << 2, 2, 0))
+    data[tag : tag + 8] = struct.pack("<IHH", (1 << 28) << 2, 0, 0)
+    with pytest.raises(WireError, match="damaged"):
+        decode(data)
+
+
+def test_deep_nesting_is_refused():
+    message = messages.Done()
+    for _ in range(50):
+        message = queries.Query(1, message)
+    with pytest.raises(WireError, match="damaged"):
+        decode(encode(message))
+
+
+def test_damage_raises_one_kind_of_error():
+    generator, refused = random.Random(1), 0
+    for kind in KINDS:
+        whole = encode(example(kind, True))
+        for _ in range(40):
+            data = bytearray(whole)
+            for _ in range(3):
+                data[generator.randrange(len(data))] = generator.randrange(256)
+            try:
+                decode(data)
+            except WireError:
+                refused += 1
+    assert refused > 100
+
+
+def test_a_number_out_of_range_is_a_clear_error():
+    with pytest.raises(WireError, match="out of range"):
+        encode(requests.Why(1 << 70))
+
+
+def test_a_client_imports_nothing_heavy():
+    code = "import sys, xce.wire.blocking, xce.wire.requests; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert not {"xce.core.engine", "xce.core.events", "xce.wire.link", "xce.tls.credentials"} & set(
+        loaded.split()
+    )
