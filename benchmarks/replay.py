@@ -39,7 +39,8 @@ def first_tenth(recording, path):
             writer.write(entry)
             left -= isinstance(entry, Session)
             if not left:
-                return path
+                break
+    return path
 
 
 def answers(recording):

@@ -41,6 +41,7 @@ def test_transcript(transcript, night, tmp_path):
     command, *lines = transcript.read_text().splitlines()
     typed = "".join(f"{line.removeprefix('(xce) ')}\n" for line in lines if line.startswith("(xce) "))
     status, output = xcesched(*shlex.split(command)[2:], cwd=tmp_path, input=typed)
+    assert "Traceback" not in output
     actual = f"{command}\n{output}[exit status {status}]\n"
     if os.environ.get("XCE_REGENERATE"):
         transcript.write_text(actual)

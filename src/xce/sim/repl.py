@@ -17,7 +17,7 @@ from xce.core.engine import Core
 from xce.core.events import JobsPush
 from xce.core.specs import NEVER
 from xce.errors import InputError, XceError
-from xce.replay.describe import count
+from xce.replay.describe import count, job_ids
 from xce.sim import views
 from xce.sim.breakpoints import DECISION_KINDS, EVENT_KINDS, Breakpoint
 from xce.sim.clock import parse_speed
