@@ -35,15 +35,16 @@ class Chart(Struct, frozen=True):
 
 def lines(title: str, series: Sequence[Series], x: Ticks, y: Ticks, width: int, height: int) -> Chart:
     """Draw series of points."""
-    chart = _plane(series, x, y, width, height, range=(0, y[-1][0]))
-    for one in series:
+    layers = sorted(series, key=lambda one: one.dashed)  # on top, a dashed line hides no other
+    chart = _plane(layers, x, y, width, height, range=(0, y[-1][0]))
+    for one in layers:
         chart.add("", list(one.values), stroke_style={"dasharray": "4 3" if one.dashed else ""})
     return Chart(title, _svg(chart, title), series)
 
 
 def strips(title: str, series: Sequence[Series], x: Ticks, rows: Sequence[str]) -> Chart:
     """Draw series of (row, from, to), one row under another."""
-    row_height = max(11, min(26, 330 // len(rows)))
+    row_height = max(15, min(26, 330 // len(rows)))
     y = [(-index, _label(name)) for index, name in enumerate(rows)]
     height = row_height * len(rows) + 45
     options = {"range": (0.5 - len(rows), 0.5), "allow_interruptions": True, "show_y_guides": False}

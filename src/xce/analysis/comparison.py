@@ -45,19 +45,20 @@ class Comparison(Struct, frozen=True):
         """Write a row for each job of each variant. No spreadsheet takes a name in it for a formula."""
         import csv
 
-        tables = []
-        names: dict[str, None] = {}
-        for result in self.results:
-            columns = result.columns()
-            tables.append(columns | {"variant": [result.name] * len(columns["job_id"])})
-            names |= dict.fromkeys(columns)
-        header = [*names, "variant"]
-        with open(path, "w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        with (
+            open(path, "w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+            rare_collections(),
+        ):
             writer = csv.writer(file)
-            writer.writerow(header)
-            for table in tables:
-                blank = [None] * len(table["job_id"])
-                writer.writerows(zip(*(_inert(table.get(name, blank)) for name in header), strict=True))
+            for result in self.results:
+                columns = result.columns()
+                rows = len(columns["job_id"])
+                if any(other.workload.real_start_ns for other in self.results):
+                    columns.setdefault("real_start", [None] * rows)  # a changed load has none
+                columns["variant"] = [result.name] * rows
+                if result is self.results[0]:
+                    writer.writerow(columns)
+                writer.writerows(zip(*map(_inert, columns.values()), strict=True))
 
     def write_report(self, path: FilePath, title: str = "") -> None:
         """Write one HTML page that needs no network. It is complete if compared with `detail=True`."""
@@ -113,7 +114,7 @@ def compare(
             metrics = measure(loaded.jobs, schedule, variant.cluster.hosts, left_out)
             error = start_error(schedule.start_ns, loaded.real_start_ns or [])
             results.append(Result(variant, loaded, schedule, metrics, error))
-        return Comparison(results, _as_it_ran(workload, results[0], left_out), left_out)
+        return Comparison(results, _as_it_ran(workload, results, left_out), left_out)
 
 
 def simulate(
@@ -155,15 +156,18 @@ def _not_run(schedules: list[Schedule]) -> set[int]:
     }
 
 
-def _as_it_ran(workload: Workload, baseline: Result, left_out: set[int]) -> Result | None:
+def _as_it_ran(workload: Workload, results: list[Result], left_out: set[int]) -> Result | None:
     """Measure the real start times, on the machine that the log states or else on the first one given."""
     if workload.real_start_ns is None:
         return None
-    cluster = baseline.variant.origin
+    cluster = results[0].variant.origin
     if workload.flat:
         cluster = replace(cluster, hosts=workload.hosts)
     end_ns = ends_of(workload.real_start_ns, workload.run_ns)
-    schedule = Schedule(workload.real_start_ns, end_ns, baseline.schedule.gpus)
+    gpus = {job_id: count for result in results for job_id, count in result.schedule.gpus.items()}
+    if asked := {resreq: needs.gpus * needs.hosts for resreq, needs in workload.needs.items() if needs.gpus}:
+        gpus = {job.id: asked[job.resreq] for job in workload.jobs if job.resreq in asked}
+    schedule = Schedule(workload.real_start_ns, end_ns, gpus)
     metrics = measure(workload.jobs, schedule, cluster.hosts, left_out)
     return (
         Result(Variant(AS_IT_RAN, cluster, cluster), workload, schedule, metrics)
@@ -175,4 +179,5 @@ def _as_it_ran(workload: Workload, baseline: Result, left_out: set[int]) -> Resu
 def _inert(column: list[Any]) -> list[Any]:
     if not column or not isinstance(column[0], str):
         return column
-    return [f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text for text in column]
+    quoted = {text: f"'{text}" for text in set(column) if text.lstrip(" ").startswith(_FORMULA_STARTS)}
+    return [quoted.get(text, text) for text in column] if quoted else column

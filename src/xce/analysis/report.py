@@ -25,10 +25,9 @@ def render_report(comparison: Comparison, title: str) -> str:
     baseline, real = comparison.results[0], comparison.as_it_ran
     ranked = sorted(comparison.results, key=lambda result: _or_last(result.metrics.mean_wait_s))
     best = ranked[0]
-    charted = {
-        baseline.name,
-        *[result.name for result in ranked if result is not baseline][: len(_COLORS) - 1],
-    }
+    # What the verdict sets against the baseline: the best variant or, if that is the baseline, the worst.
+    contender = ranked[-1] if best is baseline else best
+    charted = list(dict.fromkeys(result.name for result in (baseline, contender, *ranked)))[: len(_COLORS)]
     shown = [result for result in comparison.results if result.name in charted]
     keys = [Series(result.name, color, ()) for result, color in zip(shown, _COLORS, strict=False)]
     if real:
@@ -42,7 +41,7 @@ def render_report(comparison: Comparison, title: str) -> str:
         over_time.insert(1, timeline.gpus_in_use(shown, keys))
     hosts = [
         timeline.hosts(result, result.schedule.detail.stays)
-        for result in ([baseline] if best is baseline else [baseline, best])
+        for result in ([baseline] if contender is baseline else [baseline, contender])
         if result.schedule.detail and result.schedule.detail.stays
     ]
 
@@ -51,7 +50,7 @@ def render_report(comparison: Comparison, title: str) -> str:
     # With one variant, the only thing to gain or lose against is the history.
     reference = 1 if real and len(shown) > 2 else 0
     others = range(reference + 1, len(shown))
-    rival = min(others, key=lambda index: _or_last(shown[index].metrics.mean_wait_s), default=None)
+    rival = next((index for index in others if shown[index] is contender), None)
     owner = "user" if "user" in names else next(iter(names))
 
     environment = jinja2.Environment(
@@ -73,7 +72,10 @@ def render_report(comparison: Comparison, title: str) -> str:
         title=title,
         version=xce.__version__,
         scope=wording.scope(comparison) + _period(baseline if real is None else real),
-        verdict=_verdict(comparison, best),
+        verdict=_verdict(comparison, best, ranked[-1]),
+        price=_price(baseline, best, waits.shifted(reference, rival))
+        if rival and best is not baseline
+        else "",
         warnings=wording.warnings(comparison),
         results=comparison.results,
         real=real,
@@ -120,7 +122,7 @@ def _period(result: Result) -> str:
     return f", submitted {'from' if len(days) > 1 else 'on'} {' to '.join(days)}"
 
 
-def _verdict(comparison: Comparison, best: Result) -> str:
+def _verdict(comparison: Comparison, best: Result, worst: Result) -> str:
     baseline = comparison.results[0]
     before_s, after_s = baseline.metrics.mean_wait_s, best.metrics.mean_wait_s
     before, after = wording.duration(before_s), wording.duration(after_s)
@@ -131,12 +133,21 @@ def _verdict(comparison: Comparison, best: Result) -> str:
         history = f", against {wording.duration(real.metrics.mean_wait_s)} as it ran" if real else ""
         return f"Under “{best.name}” the mean wait is {after}{history}."
     if best is not baseline:
-        return f"Going from “{baseline.name}” to “{best.name}” cuts the mean wait from {before} to {after}."
-    worst = max(comparison.results, key=lambda result: result.metrics.mean_wait_s)
+        return f"“{best.name}” cuts the mean wait from {before} to {after}."
     if worst.metrics.mean_wait_s == before_s:
         return f"Every variant gives the same mean wait, {before}."
     longest = wording.duration(worst.metrics.mean_wait_s)
     return f"“{baseline.name}” keeps the shortest mean wait, {before}; “{worst.name}” makes it {longest}."
+
+
+def _price(baseline: Result, best: Result, shifted: list[float]) -> str:
+    """Say what a better mean hides."""
+    before, after = (wording.duration(result.metrics.max_wait_s) for result in (baseline, best))
+    longest = f"stays at {after}" if before == after else f"goes from {before} to {after}"
+    return (
+        f"Against “{baseline.name}”, {sum(shifted[:2]):.0%} of jobs start over a minute sooner and "
+        f"{sum(shifted[3:]):.0%} over a minute later. The longest wait {longest}."
+    )
 
 
 def _change(after: float, before: float) -> str:

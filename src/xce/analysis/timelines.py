@@ -104,6 +104,7 @@ class Timeline:
         ]
         top = max(map(max, levels))
         y = [*y, (top, "")] if top > y[-1][0] * 1.01 else y  # a history can use more than its stated machine
+        y = [(value, text.rjust(7, "\N{NO-BREAK SPACE}")) for value, text in y]  # so that the charts line up
         return charts.lines(title, series, self._ticks, y, charts.FULL_WIDTH, 210)
 
     def _make_ticks(self) -> charts.Ticks:
@@ -118,7 +119,7 @@ class Timeline:
                 apart_s, _DAY_S
             )
             offsets_s = [offset_s - past_s for offset_s in offsets_s]
-            form = "%d %b %H:%M" if apart_s < _DAY_S else "%d %b %Y"
+            form = "%d %b %H:%M" if apart_s < _DAY_S else "%d %b" if span_s < 200 * _DAY_S else "%d %b %Y"
             labels = [f"{first + timedelta(seconds=offset_s):{form}}".lstrip("0") for offset_s in offsets_s]
         ticks = {offset_s / step_s: label for offset_s, label in zip(offsets_s, labels, strict=True)}
         return sorted(

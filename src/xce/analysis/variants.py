@@ -6,6 +6,7 @@ named for what sets it apart from the others in its grid.
 
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any, TypeVar
@@ -23,6 +24,7 @@ from xce.workloads.load import load_any_cluster
 from xce.workloads.workload import POOL, Workload
 
 MAX_VARIANTS = 256
+MAX_JOBS_IN_ALL = 100_000_000  # every variant's times are kept, at about 100 bytes a job
 MIN_LOAD, MAX_LOAD = 0.01, 1000.0
 
 OwnPicker = Callable[..., Any]  # a `Picker` subclass or a key function
@@ -64,8 +66,11 @@ def grid(
     origins = _origins(workload, clusters, workload.cluster_note if not slots else "")
     axes = (_axis(slots), _axis(pickers), _axis(backfills), _axis(loads))
     count = math.prod(map(len, (origins, *axes, *by_key.values())))
-    if count > MAX_VARIANTS:
-        raise InputError(f"that makes {count:,} variants, over the limit of {MAX_VARIANTS}; give fewer")
+    most = min(MAX_VARIANTS, MAX_JOBS_IN_ALL // max(1, len(workload.jobs)))
+    if count > most:
+        raise InputError(
+            f"that makes {count:,} variants, over the limit of {most} for these jobs; give fewer"
+        )
     start_delay_ns = parse_duration(start_delay if isinstance(start_delay, str) else f"{start_delay:f}")
 
     variants, words = [], []
@@ -82,7 +87,7 @@ def grid(
                     f"{pool} slots",
                     _picker_name(picker).removeprefix("builtin_"),
                     str(backfill).lower(),
-                    *changes,
+                    *map(_setting_name, changes),
                     f"load {load:g}",
                 ]
             )
@@ -164,6 +169,14 @@ def _picker_name(picker: str | OwnPicker | None) -> str:
     return str(getattr(picker, "__name__", "own")).strip("<>")
 
 
+def _setting_name(setting: str) -> str:
+    if count := re.fullmatch(r"hosts\.(?:(.+)\.)?count *= *(.+)", setting):
+        return " ".join(
+            filter(None, (count[2], count[1], "host" if count[2].lstrip("+-") == "1" else "hosts"))
+        )
+    return setting.removeprefix("scheduler.").removeprefix("queues.")
+
+
 def _checked_load(load: float | None) -> float:
     if load is not None and not MIN_LOAD <= load <= MAX_LOAD:
         raise InputError(
@@ -179,7 +192,7 @@ def _named(variants: list[Variant], words: list[list[str]]) -> list[Variant]:
     for number, (variant, own) in enumerate(zip(variants, words, strict=True), 1):
         config = variant.cluster.config
         policy = [config.job_pick_plugin.removeprefix("builtin_"), config.backfill.value]
-        name = ", ".join([own[index] for index in differing] or policy)
+        name = " / ".join([own[index] for index in differing] or policy)
         name += f" ({number})" if name in named else ""
         named[name] = replace(variant, name=name)
     return list(named.values())

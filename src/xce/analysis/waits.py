@@ -107,11 +107,15 @@ class Waits:
         largest = [name for name, _ in counts.most_common(MAX_GROUPS - 1)]
         return self._groups(names, largest, f"{len(counts) - len(largest):,} others")
 
+    def shifted(self, reference: int, other: int) -> list[float]:
+        """Return the shares of jobs that wait much less, less, about the same, more and much more."""
+        counts = count_shifts(self._waits_s[reference], self._waits_s[other])
+        return [count / max(1, sum(counts)) for count in counts]
+
     def shifts(self, reference: int, others: Sequence[int]) -> Chart:
-        counts = [count_shifts(self._waits_s[reference], self._waits_s[index]) for index in others]
+        shares = [self.shifted(reference, index) for index in others]
         series = [
-            Series(name, color, [own[kind] / max(1, sum(own)) for own in counts])
-            for kind, (name, color) in enumerate(_SHIFTS)
+            Series(name, color, [own[kind] for own in shares]) for kind, (name, color) in enumerate(_SHIFTS)
         ]
         rows = [self._results[index].name for index in others]
         return charts.stacks("Share of jobs that wait…", series, rows, PERCENTS, "{:.0%}".format)

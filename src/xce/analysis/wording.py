@@ -70,12 +70,12 @@ def fidelity(comparison: Comparison) -> list[str]:
     """Say how far the baseline is from what really happened, and which variant is nearer, if any is."""
     errors = [(result.name, result.start_error) for result in comparison.results if result.start_error]
     nearest = min(errors, key=lambda pair: pair[1].mean_s, default=None)
-    lines = []
+    lines: list[str] = []
     for name, error in dict(errors[:1] + ([nearest] if nearest else [])).items():
         lead = (
             "Starts"
             if len(comparison.results) == 1
-            else f"Under {name}{', the nearest,' if lines else ','} starts"
+            else f"Under “{name}”{', the nearest,' if lines else ','} starts"
         )
         lines.append(
             f"{lead} differ from the real ones by {duration(error.mean_s)} on average, "
@@ -101,6 +101,10 @@ def _of_each(comparison: Comparison, lines_of: Callable[[Result], Iterable[str]]
     ]
 
 
+def _capitalized(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def _never_started(result: Result) -> Iterable[str]:
     reasons = result.never_started
     for label, reason in islice(reasons.items(), _NAMED_JOBS):
@@ -114,13 +118,13 @@ def _notes(result: Result) -> Iterable[str]:
     for cause, count in schedule.skipped.items():
         yield f"Skipped {count:,}: {cause}"
     for assumption, count in schedule.assumptions.items():
-        yield f"Assumed for {counted(count, 'job')}: {assumption}" if count else f"Assumed: {assumption}"
+        yield _capitalized(assumption) + (f" ({counted(count, 'job')})" if count else "")
     for note in variant.cluster.notes:
-        yield note[:1].upper() + note[1:]
+        yield _capitalized(note)
     if schedule.cancelled:
         yield f"Cancelled {len(schedule.cancelled):,}: a job that they depend on did not end well"
     if schedule.preempted_slot_ns:
         yield f"Preemption threw away {format_duration(schedule.preempted_slot_ns)} of one slot's time"
     if variant.start_delay_ns:
         delay = format_duration(variant.start_delay_ns)
-        yield f"Assumed: each job holds its slots for {delay} before it starts"
+        yield f"Each job holds its slots for {delay} before it starts"

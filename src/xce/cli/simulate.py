@@ -17,7 +17,7 @@ from msgspec.structs import asdict
 from xce.analysis import Comparison, Variant, Workload, compare, grid, load_workload, wording
 from xce.analysis.run import rare_collections
 from xce.cli.base import json_option, plugin_option, printable, warn
-from xce.cli.tables import format_table, print_json, print_table
+from xce.cli.tables import format_table, print_json
 from xce.config.cluster import dump_cluster
 from xce.core.config import Backfill
 from xce.errors import InputError
@@ -139,7 +139,6 @@ def print_comparison(comparison: Comparison) -> None:
     """Print the table, how near it is to what really happened, and what was skipped and assumed."""
     results = [comparison.as_it_ran, *comparison.results] if comparison.as_it_ran else comparison.results
     columns = {
-        "VARIANT": [result.name for result in results],
         "WAIT": [wording.duration(result.metrics.mean_wait_s) for result in results],
         "MEDIAN": [wording.duration(result.metrics.median_wait_s) for result in results],
         "P95": [wording.duration(result.metrics.p95_wait_s) for result in results],
@@ -149,20 +148,27 @@ def print_comparison(comparison: Comparison) -> None:
         "GPUS": [wording.percent(result.metrics.gpu_utilization) for result in results],
         "MAKESPAN": [wording.duration(result.metrics.makespan_s) for result in results],
     }
-    if not any(result.schedule.gpus for result in results):
+    if not any(result.schedule.gpus for result in comparison.results):
         del columns["GPUS"]
-    headers, key = list(columns), []
-    if len(format_table(headers, zip(*columns.values(), strict=True))[0]) > _WIDTH:
-        numbers = [f"#{number}" for number in range(1, len(comparison.results) + 1)]
-        key = [f"{number}: {result.name}" for number, result in zip(numbers, comparison.results, strict=True)]
-        columns["VARIANT"][-len(numbers) :] = numbers
-    _print_lines([wording.scope(comparison), *key])
-    click.echo()
-    print_table(headers, zip(*columns.values(), strict=True), right=headers[1:])
-    for lines in (wording.fidelity(comparison), wording.notes(comparison)):
-        if lines:
-            click.echo()
-            _print_lines(lines)
+    # A name that would leave the figures no room stands on a line of its own, above them.
+    width = os.get_terminal_size(sys.stdout.fileno()).columns if sys.stdout.isatty() else 0
+    room = max(width, _WIDTH) - len(_table(columns)[0]) - 2
+    names = [result.name if len(result.name) <= room else " " for result in results]
+    head, *rows = _table({"VARIANT": names} | columns)
+    _print_lines([wording.scope(comparison), ""])
+    click.secho(head, bold=True)
+    for result, name, row in zip(results, names, rows, strict=True):
+        click.echo(row if name == result.name else f"{printable(result.name)}\n{row}")
+    if lines := wording.fidelity(comparison):
+        _print_lines(["", *lines])
+    if lines := wording.notes(comparison):
+        _print_lines(["", "Skips and assumptions:", *(f"- {line}" for line in lines)])
+
+
+def _table(columns: dict[str, list[str]]) -> list[str]:
+    return format_table(
+        list(columns), zip(*columns.values(), strict=True), right=columns.keys() - {"VARIANT"}
+    )
 
 
 def _print_lines(lines: list[str]) -> None:
@@ -208,16 +214,13 @@ def _check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
 
 
 def _write_cluster(path: str, workload: Workload, variant: Variant) -> None:
-    text = dump_cluster(fit_workload(workload, variant.cluster)[1])
-    try:
-        with open(path, "x", encoding="utf-8") as file:
-            file.write(text)
-    except FileExistsError:
+    toml = dump_cluster(fit_workload(workload, variant.cluster)[1]).encode()
+    if os.path.isfile(path):
         with open(path, "rb") as existing:
-            if existing.read() != text.encode():
-                raise InputError(
-                    f"{path} exists and may hold your edits; remove it or choose another name"
-                ) from None
+            if existing.read() not in (b"", toml):
+                raise InputError(f"{path} exists and may hold your edits; remove it or choose another name")
+    with open(path, "wb") as file:
+        file.write(toml)
 
 
 @contextmanager
