@@ -6,9 +6,9 @@ from xce.cli.arguments import complete_host
 from xce.cli.base import json_option, printable, warn
 from xce.cli.tables import print_json
 from xce.client import Client, InputError
-from xce.client.wording import count_of
 from xce.config.cluster import Cluster, dump_cluster, load_cluster, parse_toml
 from xce.config.hostnames import collect_hosts, expand_hosts
+from xce.units import counted
 
 
 @click.group()
@@ -38,7 +38,7 @@ def push(file: str) -> None:
             raise InputError(f"{file}: {error}") from None
     if cluster.hosts:
         warn(f"the hosts in {file} are only for simulation; live workers report themselves")
-    queues = count_of(len(cluster.config.queues), "queue")
+    queues = counted(len(cluster.config.queues), "queue")
     click.echo(printable(f"{file} is in effect: {queues}, backfill {cluster.config.backfill}."))
 
 
@@ -95,7 +95,7 @@ def close(names: list[str], note: str) -> None:
         client.close_hosts(*names, note=note)
         closed = set(names)
         running = sum(host.jobs for host in client.hosts().hosts if host.spec.name in closed)
-    click.echo(printable(f"Closed {collect_hosts(names)}, with {count_of(running, 'job')} still running."))
+    click.echo(printable(f"Closed {collect_hosts(names)}, with {counted(running, 'job')} still running."))
 
 
 @host.command("open")

@@ -10,7 +10,8 @@ from xce.cli.arguments import DURATION, PRIORITY, complete_queue, job_argument, 
 from xce.cli.base import printable, warn
 from xce.client import Client, JobState, XceError
 from xce.client.client import ACTIVE
-from xce.client.wording import count_of, describe_state
+from xce.client.wording import describe_state
+from xce.units import counted
 from xce.wire.requests import Changed
 
 _INTERRUPTED = 130  # as a shell reports SIGINT
@@ -141,4 +142,4 @@ def _report(verb: str, changed: Changed) -> None:
         raise XceError("\n".join(changed.notes))
     for note in changed.notes:
         warn(note)
-    click.echo(f"{verb} {count_of(changed.count, 'job')}.")
+    click.echo(f"{verb} {counted(changed.count, 'job')}.")

@@ -31,7 +31,3 @@ def describe_state(job: JobInfo) -> str:
 
 def full_name(job: JobInfo) -> str:
     return f"{job.name}[{job.index}]" if job.array_id else job.name
-
-
-def count_of(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
