@@ -2,7 +2,7 @@
 
 from xce.core.specs import JobState
 from xce.times import format_time
-from xce.units import format_duration
+from xce.units import counted, format_duration
 from xce.wire.requests import JobInfo
 
 _ENDINGS = {
@@ -31,3 +31,6 @@ def describe_state(job: JobInfo) -> str:
 
 def full_name(job: JobInfo) -> str:
     return f"{job.name}[{job.index}]" if job.array_id else job.name
+
+
+count_of = counted
