@@ -6,7 +6,7 @@ from distributed import LocalCluster
 
 from tests.manual import ROOT
 from xce.analysis import parallel
-from xce.errors import InputError
+from xce.errors import InputError, XceError
 
 
 def test_a_grid_on_dask_equals_one_in_local_processes(xce_simulate, last_first, tmp_path):
@@ -49,5 +49,18 @@ def test_an_address_with_no_scheduler_is_a_clear_error(monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        with pytest.raises(InputError, match="no Dask scheduler at"), parallel.dask_executor(address):
+        with pytest.raises(InputError, match="no Dask scheduler at"), parallel.dask_executor(address, print):
             pass
+
+
+def test_no_worker_is_a_warning_and_a_failed_task_a_message(tmp_path):
+    warnings = []
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
+    with (
+        LocalCluster(n_workers=0, processes=False, protocol="tcp", **options) as cluster,
+        pytest.raises(XceError, match=r"ModuleNotFoundError.*\\n.*each has XCE"),
+        parallel.dask_executor(cluster.scheduler_address, warnings.append) as executor,
+    ):
+        cluster.scale(1)
+        executor.submit(__import__, "not_installed_there").result()
+    assert "has no worker" in warnings[0]

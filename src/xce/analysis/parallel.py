@@ -61,7 +61,7 @@ def run_variants(
 
 
 @contextmanager
-def dask_executor(address: str) -> Iterator[Executor]:
+def dask_executor(address: str, warn: Callable[[str], None]) -> Iterator[Executor]:
     """Connect to the scheduler of a running Dask cluster."""
     try:
         import dask.config
@@ -74,7 +74,17 @@ def dask_executor(address: str) -> Iterator[Executor]:
         raise InputError(f"no Dask scheduler at {address}: {error}; give its tcp://HOST:PORT") from None
     # A task is as large as its workload, on purpose.
     with client, dask.config.set({"distributed.admin.large-graph-warning-threshold": "100GB"}):
-        yield client.get_executor(pure=False)
+        if not client.nthreads():
+            warn(f"the Dask cluster at {address} has no worker; waiting for one")
+        try:
+            yield client.get_executor(pure=False)
+        except XceError:
+            raise
+        except Exception as error:  # Dask passes on whatever stopped a worker
+            raise XceError(
+                f"Dask could not run a variant: {type(error).__name__}: {error}\n"
+                f"Check the workers' logs, and that each has XCE {xce.__version__} and enough memory."
+            ) from error
 
 
 @contextmanager

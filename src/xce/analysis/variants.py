@@ -7,7 +7,7 @@ named for what sets it apart from the others in its grid.
 import math
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ MIN_LOAD, MAX_LOAD = 0.01, 1000.0
 
 OwnPicker = Callable[..., Any]  # a `Picker` subclass or a key function
 ClusterSource = Cluster | str | os.PathLike[str]
+Clusters = Sequence[ClusterSource] | Mapping[str, ClusterSource]
 _T = TypeVar("_T")
 
 
@@ -46,7 +47,7 @@ class Variant(Struct, frozen=True):
 def grid(
     workload: Workload,
     *,
-    clusters: Sequence[ClusterSource] = (),
+    clusters: Clusters = (),
     slots: Sequence[int] = (),
     pickers: Sequence[str | OwnPicker] = (),
     backfills: Sequence[str] = (),
@@ -60,6 +61,7 @@ def grid(
     Each setting is `KEY=VALUE`: values of one key are alternatives, and different keys apply together.
     A load of 1.5 makes jobs arrive one and a half times as fast.
     """
+    _require_list(settings)
     by_key: dict[str, list[str]] = {}
     for setting in dict.fromkeys(settings):
         by_key.setdefault(setting.partition("=")[0].strip(), []).append(setting)
@@ -94,6 +96,19 @@ def grid(
     return _named(variants, words)
 
 
+def load_clusters(sources: Clusters) -> dict[str, Cluster]:
+    """Return clusters under the names given, or else under those of their files."""
+    if not isinstance(sources, Mapping):
+        _require_list(sources)
+        sources = {
+            f"cluster {number}" if isinstance(source, Cluster) else os.fspath(source): source
+            for number, source in enumerate(sources, 1)
+        }
+        short = {os.path.basename(name): source for name, source in sources.items()}
+        sources = short if len(short) == len(sources) else sources
+    return {name: one if isinstance(one, Cluster) else load_any_cluster(one) for name, one in sources.items()}
+
+
 def with_load(workload: Workload, load: float) -> Workload:
     """Return a workload whose jobs arrive `load` times as fast, from the same first submit time."""
     if load == 1 or not workload.jobs:
@@ -111,25 +126,23 @@ def with_load(workload: Workload, load: float) -> Workload:
 
 
 def _axis(values: Sequence[_T]) -> Sequence[_T | None]:
-    if isinstance(values, str):
-        raise InputError(f"a grid takes a list of alternatives: write [{values!r}]")
+    _require_list(values)
     return list(dict.fromkeys(values)) or [None]
 
 
-def _origins(workload: Workload, sources: Sequence[ClusterSource], note: str) -> dict[str, Cluster]:
+def _require_list(values: object) -> None:
+    if isinstance(values, str):
+        raise InputError(f"a grid takes a list of alternatives: write [{values!r}]")
+
+
+def _origins(workload: Workload, sources: Clusters, note: str) -> dict[str, Cluster]:
     """Return the clusters by name. One that gives a policy and no hosts gets the workload's, and `note`."""
-    origins = {}
-    for number, source in enumerate(sources or [Cluster(workload.config or Config())], 1):
-        if isinstance(source, Cluster):
-            name, cluster = f"cluster {number}" if sources else "", source
-        else:
-            name, cluster = os.fspath(source), load_any_cluster(source)
+    origins = load_clusters(sources) or {"": Cluster(workload.config or Config())}
+    for name, cluster in origins.items():
         if not cluster.hosts:
             notes = (*cluster.notes, note) if note else cluster.notes
-            cluster = replace(cluster, hosts=workload.hosts, notes=notes)
-        origins[name] = cluster
-    short = {os.path.basename(name): cluster for name, cluster in origins.items()}
-    return short if len(short) == len(origins) else origins
+            origins[name] = replace(cluster, hosts=workload.hosts, notes=notes)
+    return origins
 
 
 def _with_queues(workload: Workload, cluster: Cluster) -> Cluster:

@@ -8,7 +8,7 @@ from xce.analysis.comparison import Comparison
 from xce.analysis.metrics import count_gpus, count_slots
 from xce.analysis.result import Result
 from xce.core.specs import HostSpec
-from xce.units import SECOND_NS, format_duration
+from xce.units import SECOND_NS, counted, format_duration
 
 _NAMED_JOBS = 5
 _NO_FIGURE = "-"
@@ -28,10 +28,6 @@ def percent(fraction: float) -> str:
 
 def factor(value: float) -> str:
     return _NO_FIGURE if isnan(value) else f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def machine(hosts: tuple[HostSpec, ...]) -> str:

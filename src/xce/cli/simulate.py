@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import click
@@ -16,6 +16,7 @@ from msgspec.structs import asdict
 
 from xce.analysis import Comparison, Variant, Workload, compare, grid, load_workload, wording
 from xce.analysis.run import rare_collections
+from xce.analysis.variants import load_clusters
 from xce.cli.base import json_option, plugin_option, printable, warn
 from xce.cli.tables import format_table, print_json
 from xce.config.cluster import dump_cluster
@@ -68,6 +69,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True)
 @click.option("--write-cluster", type=_OUTPUT, metavar="FILE.toml", help="Save the first variant's cluster.")
 def simulate(
     path: str,
+    clusters: tuple[str, ...],
     fields: str,
     plugins: tuple[str, ...],
     dask: str | None,
@@ -90,18 +92,15 @@ def simulate(
       xce simulate sacct.txt --cluster slurm.conf --report what-if.html \\
           --set hosts.gpu.count=+0 --set hosts.gpu.count=+8
     """
-    _check_outputs([jobs_csv, report, record, write_cluster], [path, *choices["clusters"], *plugins])
-    with rare_collections(), ExitStack() as stack:
-        executor = None
-        if dask:
-            from xce.analysis.parallel import dask_executor
-
-            executor = stack.enter_context(dask_executor(dask))
-        workload = load_workload(path, fields)
-        variants = grid(workload, **choices)
+    _check_outputs([jobs_csv, report, record, write_cluster], [path, *clusters, *plugins])
+    with rare_collections():
+        given = load_clusters(clusters)
+        infer_cluster = not given or not all(cluster.hosts for cluster in given.values())
+        workload = load_workload(path, fields, infer_cluster)
+        variants = grid(workload, clusters=given, **choices)
         if write_cluster:
             _write_cluster(write_cluster, workload, variants[0])
-        with _progress_bar() as progress:
+        with _executor(dask) as executor, _progress_bar() as progress:
             comparison = compare(
                 workload,
                 variants,
@@ -221,6 +220,14 @@ def _write_cluster(path: str, workload: Workload, variant: Variant) -> None:
                 raise InputError(f"{path} exists and may hold your edits; remove it or choose another name")
     with open(path, "wb") as file:
         file.write(toml)
+
+
+def _executor(dask: str | None) -> AbstractContextManager[Any]:
+    if dask is None:
+        return nullcontext()
+    from xce.analysis.parallel import dask_executor
+
+    return dask_executor(dask, warn)
 
 
 @contextmanager
