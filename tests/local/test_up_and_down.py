@@ -95,7 +95,7 @@ def test_a_start_that_fails_says_why_and_leaves_nothing_running(xce, directory, 
 
 
 def test_a_plugin_is_remembered_and_the_flight_recorder_records(xce, directory, tmp_path):
-    example = next((Path(__file__).parents[2] / "examples").rglob("*picker*.py"))
+    example = Path(__file__).resolve().parents[2] / "examples" / "smallest-first" / "smallest_first.py"
     xce("up", "--plugin", example)
     xce("down")
     xce("up", "--flight-recorder", "10M")

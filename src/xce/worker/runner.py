@@ -192,6 +192,7 @@ class Runner:
             run.message = read_complaint(run.complaints)
         if run.cgroup is not None:
             if run.cgroup.ran_out():
+                run.peak_mib = run.cgroup.mem_mib
                 run.message = f"killed for using more than its {format_size(run.cgroup.mem_mib)} of memory"
             run.cgroup.remove()
 

@@ -1,0 +1,1 @@
+"""The fault soak: real daemons over TLS on PostgreSQL, killed and paused while jobs flow through them."""
