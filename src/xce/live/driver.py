@@ -60,8 +60,7 @@ class Driver:
             raise _unexpected(message)
         answerer = Answerer(link, self._recordings)
         try:
-            for query in await self._catch_up(link, message):
-                answerer.answer(query, self._core, self._read_clock())
+            await self._catch_up(link, message)
             await self._schedule(link, answerer)
         except Disconnected:
             self._recordings.pause()
@@ -69,18 +68,14 @@ class Driver:
         finally:
             answerer.close()
 
-    async def _catch_up(self, link: Link, resync: Resync) -> list[Query]:
-        """Build a core from the controller's account, run its first session, and return the early queries."""
+    async def _catch_up(self, link: Link, resync: Resync) -> None:
+        """Build a core from the controller's account of the cluster, and run its first session."""
         pickers = self._latest_picker_states(resync.pickers)
         self._start_core(pickers)
         history: list[Event] = []
-        queries = []
         gc.disable()
         try:
             while not isinstance(message := await link.receive(), CaughtUp):
-                if isinstance(message, Query):
-                    queries.append(message)
-                    continue
                 self._take(message)
                 events, self._events = self._events, []
                 history += events
@@ -95,7 +90,6 @@ class Driver:
             gc.enable()
         link.send(CaughtUp())
         log.info("active, with the pickers %s", ", ".join(self._config.picker_names()))
-        return queries
 
     def _latest_picker_states(self, stored: tuple[PickerState, ...]) -> tuple[PickerState, ...]:
         """If no other scheduler has left a checkpoint since, this one's own state is at least as new."""
