@@ -106,6 +106,13 @@ def test_a_job_cancelled_while_it_waited_may_start_and_is_still_cancelled_then(b
     assert "Never started in the recording, but starts here: job 2" in branch.report
 
 
+def test_a_job_preempted_and_then_cancelled_runs_as_long_as_it_was_seen_to(branch, tmp_path):
+    toml = ONE_SLOT + '\n[queues.low]\n[queues.high]\npriority = 1\npreempts = ["low"]'
+    jobs = [job(1, 0, 500), job(2, 1, 5), job(3, 60, 10, queue="high")]
+    cancel = [(72, JobStateChange(1, JobState.CANCELLED))]
+    assert branch("+0 open-host a", jobs, cancel, toml) == starts(tmp_path / "in") == {1: 70, 2: 72, 3: 60}
+
+
 def test_a_child_of_a_job_that_ended_before_the_branch_still_runs(branch):
     jobs = [job(1, 0, 5), job(2, 10, 5), job(3, 50, 5, after=(1,))]
     assert branch("+20 open-host a", jobs)[3] == 50

@@ -85,6 +85,7 @@ def test_an_interrupted_session_is_run_again_and_written_once(tmp_path):
     (tmp_path / "armed").touch()
     printed = drive(path, ["continue", "continue"], tmp_path / "out", plugins=[plugin])
     assert "Interrupted. This is the boundary after session 1." in printed
+    assert 'impatient.py", line 7, in key' in printed
     assert sessions(tmp_path / "out") == sessions(path)
 
 

@@ -14,7 +14,7 @@ from xce.sim.batch import Batch
 from xce.sim.clock import VirtualClock, parse_speed
 from xce.sim.console import log_in_virtual_time, say
 from xce.sim.scenario import Alternative
-from xce.sim.verify import describe_fault, differences
+from xce.sim.verify import describe_fault, describe_hang, differences
 
 
 class Options(Struct, frozen=True):
@@ -60,8 +60,13 @@ def replay_command(paths: Sequence[str], options: Options) -> int:
         say(*batch.report)
         say(*describe_fault(error), err=True)
         raise PickerError(f"in session {batch.position + 1}: {error}") from None
-    except KeyboardInterrupt:
-        say(*batch.report, f"Interrupted in session {batch.position + 1}.", err=True)
+    except KeyboardInterrupt as interrupt:
+        say(
+            *batch.report,
+            f"Interrupted in session {batch.position + 1}.",
+            *describe_hang(interrupt),
+            err=True,
+        )
         return 130
     say(*batch.report)
     return int(batch.diverged and options.verify)

@@ -86,6 +86,8 @@ class Motion:
     def place(self) -> str:
         debugger = self.debugger
         total, now = debugger.recording.sessions, format_instant(debugger.now_ns)
+        if not total:
+            return "This recording holds a snapshot, and no session."
         if debugger.session:
             return f"Inside session {debugger.position + 1} of {total}, at {now}."
         if not debugger.position:

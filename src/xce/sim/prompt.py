@@ -19,6 +19,8 @@ PROMPT = "(xce) "
 def converse(debugger: Debugger) -> None:
     repl = Repl(debugger)
     repl.greet()
+    if sys.stdin is None:
+        return
     for line in _typed(repl) if sys.stdin.isatty() and sys.stdout.isatty() else _piped():
         repl.execute(line)
         if repl.over:

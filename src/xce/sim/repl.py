@@ -29,6 +29,7 @@ from xce.sim.remedies import find_remedies
 from xce.sim.replay import position_before
 from xce.sim.story import Story
 from xce.sim.telling import tell, tell_remedies, waited_ns
+from xce.sim.verify import describe_hang
 from xce.times import format_time, parse_time
 from xce.units import DAY_NS, SECOND_NS, format_duration, parse_duration
 
@@ -55,8 +56,11 @@ class Repl:
         self.motion.show_notices()
         recording = self.debugger.recording
         start_ns = self.debugger.start_ns
-        span = f"{format_time(start_ns)} to {format_time(max(recording.end_ns, start_ns))}"
-        say(f"{count(recording.sessions, 'session')}, {span}.", "Try `story JOB`, or `help`.")
+        span = f"{format_time(start_ns)} to {format_time(recording.end_ns)}"
+        say(
+            f"{count(recording.sessions, 'session')}{f', {span}' if recording.sessions else ''}.",
+            "Try `story JOB`, or `help`.",
+        )
 
     def execute(self, line: str) -> None:
         try:
@@ -67,7 +71,8 @@ class Repl:
                 self.motion.show_notices()
         except XceError as error:
             click.echo(f"error: {printable(str(error))}", err=True)
-        except KeyboardInterrupt:
+        except KeyboardInterrupt as interrupt:
+            say(*describe_hang(interrupt))
             say(
                 "Interrupted."
                 + f" This is the boundary after session {self.debugger.position}." * self.motion.moving

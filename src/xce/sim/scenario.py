@@ -143,7 +143,7 @@ class Scenario:
             self._present.update((spec.id, spec.array_id or spec.id))
             if job.position > position:
                 self.arrivals[spec.id] = replace(spec, submit_ns=job.arrival_ns)
-            if job.start_ns < 0 <= job.end_ns and not job.orphaned:
+            if job.was_cut_short() and job.outcome in (JobState.CANCELLED, None) and not job.orphaned:
                 self.events.append((job.end_ns, JobStateChange(spec.id, JobState.CANCELLED)))
 
     def _take_change(self, event: Event, emit: bool) -> None:

@@ -43,10 +43,23 @@ class RecordedJob(Struct, gc=False):
     arrival_ns: int
     start_ns: int = -1  # of the attempt that runs, or that ended it
     limit_ns: int = 0  # of that attempt
+    longest_ns: int = 0  # of the attempts that were stopped to be run again
     end_ns: int = -1
     end_position: int = NEVER
     outcome: JobState | None = None  # None: the recording does not show its end
     orphaned: bool = False  # the core cancelled it, for its parent's failure
+
+    def requeue(self, now_ns: int) -> None:
+        if self.start_ns >= 0:
+            self.longest_ns = max(self.longest_ns, now_ns - self.start_ns)
+        self.start_ns = -1
+
+    def was_cut_short(self) -> bool:
+        """Say whether it was stopped for good before it had run as long as it once did, or at all."""
+        by_itself = self.outcome in (JobState.DONE, JobState.FAILED)
+        return self.end_ns >= 0 and (
+            self.start_ns < 0 or (not by_itself and self.end_ns - self.start_ns <= self.longest_ns)
+        )
 
 
 class Change(Struct, frozen=True, gc=False):
@@ -91,15 +104,21 @@ class History:
 
     def run_ns(self, job: RecordedJob) -> tuple[int, str]:
         """Return how long a job runs, and what had to be assumed to say so."""
+        run_ns, assumed = self._last_run_ns(job)
+        if job.outcome is None or job.was_cut_short():
+            return max(run_ns, job.longest_ns + 1), assumed
+        return max(run_ns, 1), assumed
+
+    def _last_run_ns(self, job: RecordedJob) -> tuple[int, str]:
         if job.start_ns < 0:
             if job.spec.limit_ns:
                 return job.spec.limit_ns, "never started in the recording: runs to its limit"
-            return max(self._usual_run_ns, 1), "never started, with no limit: runs for the median time"
+            return self._usual_run_ns, "never started, with no limit: runs for the median time"
         if job.outcome:
-            return max(job.end_ns - job.start_ns, 1), ""
+            return job.end_ns - job.start_ns, ""
         if job.end_ns >= 0:
-            return max(job.end_ns - job.start_ns, 1), "ended in a gap in the recording: ends with the gap"
-        so_far_ns = max(self.end_ns - job.start_ns, 1)
+            return job.end_ns - job.start_ns, "ended in a gap in the recording: ends with the gap"
+        so_far_ns = self.end_ns - job.start_ns
         if job.limit_ns:
             return max(job.limit_ns, so_far_ns), "still ran when the recording ended: runs to its limit"
         return so_far_ns, "still ran when the recording ended, with no limit: ends then"
@@ -116,7 +135,7 @@ class History:
                 self._arrive(event.jobs, event.running)
             elif isinstance(event, JobStateChange) and event.job_id in self._live:
                 if event.state is JobState.PENDING:
-                    self._live[event.job_id].start_ns = -1
+                    self._live[event.job_id].requeue(now_ns)
                 elif event.state is not JobState.RUNNING:
                     self._end(event.job_id, event.state)
             elif isinstance(event, DecisionRefused):
