@@ -11,6 +11,7 @@ from setuptools.errors import CCompilerError, ExecError, PlatformError
 # Inside src/xce. A module that defines msgspec Structs cannot be compiled.
 COMPILED = [
     "analysis/breakdowns.py",
+    "analysis/observers.py",
     "analysis/totals.py",
     "core/classes.py",
     "core/engine.py",
@@ -25,6 +26,7 @@ COMPILED = [
     "core/saving.py",
     "core/seats.py",
     "core/session.py",
+    "core/trial.py",
     "core/windows.py",
     "pickers/fairshare.py",
     "pickers/index.py",
@@ -37,6 +39,11 @@ guard = runpy.run_path("src/xce/compiled.py")
 
 class BuildWithManifest(build_ext):
     """Lists what was compiled, from which source, so that a stale binary is never loaded."""
+
+    def build_extension(self, extension):
+        if self.compiler.compiler_type == "unix":  # lets the compiler inline calls within the one library
+            extension.extra_compile_args = [*extension.extra_compile_args, "-fno-semantic-interposition"]
+        super().build_extension(extension)
 
     def run(self):
         package = Path("src" if self.inplace else self.build_lib, "xce")

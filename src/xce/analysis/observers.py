@@ -73,7 +73,10 @@ class WaitCauses:
                 for job in event.jobs:
                     self._add(job.id)
             elif isinstance(event, JobStateChange):
-                (self._add if event.state is JobState.PENDING else self._remove)(event.job_id)
+                if event.state is JobState.PENDING:
+                    self._add(event.job_id)
+                else:
+                    self._remove(event.job_id)
         for decision in decisions:
             if isinstance(decision, (Dispatch, Cancel)):
                 self._remove(decision.job_id)
