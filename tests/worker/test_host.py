@@ -10,6 +10,7 @@ from xce.worker.host import describe_host, find_gpus
 @pytest.fixture
 def uuids(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return fake_gpus(tmp_path, 4)
 
 
@@ -27,6 +28,11 @@ def test_gpus_are_chosen_by_index_or_uuid(uuids):
 def test_a_choice_that_is_not_one_gpu_is_refused(uuids, selection):
     with pytest.raises(InputError, match="nvidia-smi lists: 0, 1, 2, 3"):
         find_gpus(selection)
+
+
+def test_the_environment_narrows_the_default_and_never_stops_the_worker(uuids, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2,7")
+    assert [gpu.uuid for gpu in find_gpus(None)] == [uuids[2]]
 
 
 def test_a_broken_driver_means_no_gpus_and_a_warning(uuids, tmp_path, caplog):

@@ -1,7 +1,6 @@
 """`xce worker`: the daemon that runs jobs on one host."""
 
 import logging
-import os
 import re
 
 import click
@@ -67,7 +66,7 @@ def worker(
     route = Route(WORKER, credentials=credentials)
     if name and route.name and name != route.name:
         raise InputError(f"the credentials are for the host {route.name}, not {name}; leave out --name")
-    devices = find_gpus(os.environ.get("CUDA_VISIBLE_DEVICES") if gpus is None else gpus)
+    devices = find_gpus(gpus)
     host = describe_host(name or route.name or host_name(), slots, devices, amounts, given.attributes)
     serve(route, host, devices, grace_s, interval_s)
 

@@ -55,6 +55,7 @@ def up(directory: ClusterDirectory, options: Options, config: Config | None) -> 
         except BaseException:
             if not running:
                 _stop(directory, force=False)
+                state.save(directory)  # options that did not work are not remembered
             raise
         return not running
 

@@ -59,28 +59,25 @@ def describe_host(
 
 
 def find_gpus(selection: str | None) -> list[Gpu]:
-    """Return the GPUs that `selection` names by index or UUID, as in `CUDA_VISIBLE_DEVICES`; None is all."""
-    if selection is not None and selection.strip().lower() in ("", "none", "-1"):
+    """Return the GPUs that `selection` names by index or UUID; by default, those that CUDA would show."""
+    wanted = os.environ.get("CUDA_VISIBLE_DEVICES") if selection is None else selection
+    if wanted is not None and wanted.strip().lower() in ("", "none", "-1"):
         return []
     present = _query_gpus()
-    if selection is None:
+    if wanted is None:
         return present
     chosen: list[Gpu] = []
-    for word in selection.replace(",", " ").split():
-        matches = [
-            gpu
-            for gpu in present
-            if word == gpu.index or (not word.isdigit() and gpu.uuid.lower().startswith(word.lower()))
-        ]
-        if len(matches) != 1:
-            known = ", ".join(gpu.index for gpu in present) or "none"
-            raise InputError(
-                f"{word!r}, from --gpus or CUDA_VISIBLE_DEVICES, is not one GPU of this machine "
-                f"(nvidia-smi lists: {known}); give indexes or UUIDs, or `none`"
-            )
-        if matches[0] not in chosen:
+    for word in wanted.lower().replace(",", " ").split():
+        matches = [gpu for gpu in present if word == gpu.index or gpu.uuid.lower().startswith(word)]
+        if len(matches) == 1:
             chosen.append(matches[0])
-    return chosen
+            continue
+        known = ", ".join(gpu.index for gpu in present) or "none"
+        problem = f"{word!r} is not one GPU of this machine (nvidia-smi lists: {known})"
+        if selection is not None:
+            raise InputError(f"--gpus: {problem}; give indexes or UUIDs, or `none`")
+        log.warning("CUDA_VISIBLE_DEVICES: %s", problem)  # a login script may set it on every machine
+    return list(dict.fromkeys(chosen))
 
 
 def _query_gpus() -> list[Gpu]:
