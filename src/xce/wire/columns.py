@@ -13,7 +13,7 @@ from typing import Any, Generic, Protocol, TypeVar, get_args
 from msgspec import Struct
 from msgspec.structs import fields
 
-from xce.wire.structs import _camel as camel
+from xce.wire.structs import camel as camel
 
 Row = TypeVar("Row", bound=Struct)
 Run = TypeVar("Run", list[Any], tuple[Any, ...])

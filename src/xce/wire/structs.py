@@ -86,7 +86,7 @@ def _translation(kind: Any) -> _Translation:
         names, kinds = zip(*_fields(kind), strict=True) if kind.__struct_fields__ else ((), ())
         return _record(names, kinds, astuple, kind)
     if issubclass(kind, StrEnum):
-        members = {_camel(member.value): member for member in kind}
+        members = {camel(member.value): member for member in kind}
         spellings = {member: name for name, member in members.items()}
         return _Plain(spellings.__getitem__, lambda enumerant: members[str(enumerant)])
     return _Plain()
@@ -174,13 +174,13 @@ def _union(kinds: tuple[Any, ...]) -> Custom:
 
 
 def _fields(kind: type[Struct]) -> list[tuple[str, Any]]:
-    return [(_camel(field.name), field.type) for field in fields(kind)]
+    return [(camel(field.name), field.type) for field in fields(kind)]
 
 
 def _pack(*parts: Any) -> tuple[Any, ...]:
     return parts
 
 
-def _camel(name: str) -> str:
+def camel(name: str) -> str:
     first, *rest = name.split("_")
     return first + "".join(word.title() for word in rest)

@@ -1,0 +1,73 @@
+"""`xce controller`: the daemon that keeps the cluster's jobs and hosts."""
+
+import os
+
+import click
+
+from xce.directory import ClusterDirectory
+from xce.errors import InputError
+from xce.units import SECOND_NS, parse_duration
+
+
+@click.command()
+@click.option(
+    "--listen",
+    metavar="[HOST][:PORT]",
+    is_flag=False,
+    flag_value=":",
+    help="Serve other hosts too, over TLS. Alone, it means every address and the port in the credentials.",
+)
+@click.option("--credentials", metavar="FILE", help="For --listen.  [default: XCE_DIR/controller.pem]")
+@click.option(
+    "--store",
+    metavar="URL",
+    envvar="XCE_STORE",
+    help="A postgresql://USER@HOST/DATABASE that standbys share.  [default: SQLite, in XCE_DIR]",
+)
+@click.option(
+    "--advertise", metavar="HOST:PORT", help="Where a standby sends peers while this is the primary."
+)
+@click.option(
+    "--host-timeout",
+    metavar="TIME",
+    default="60s",
+    show_default=True,
+    help="How long a worker may be away before its jobs are lost.",
+)
+@click.option("--shared-socket", is_flag=True, help="Let this machine's other users connect, as themselves.")
+def controller(
+    listen: str | None,
+    credentials: str | None,
+    store: str | None,
+    advertise: str | None,
+    host_timeout: str,
+    shared_socket: bool,
+) -> None:
+    """Run the controller in the foreground.
+
+    \b
+    Examples:
+      xce controller
+      xce controller --listen
+      xce controller --listen head2:7117 --store postgresql://xce@db/xce
+    """
+    from xce.controller.daemon import serve
+    from xce.controller.listeners import Listening
+    from xce.controller.server import Options
+    from xce.controller.store.database import open_database
+
+    directory = ClusterDirectory()
+    if listen is None and (credentials or advertise):
+        raise InputError("--credentials and --advertise are for serving other hosts; add --listen")
+    if (timeout_s := parse_duration(host_timeout) / SECOND_NS) < 1:
+        raise InputError("--host-timeout must be at least 1s")
+    listening = None
+    if listen is not None:
+        path = credentials or directory.file("controller.pem")
+        if not os.path.exists(path):
+            raise InputError(
+                f"--listen needs the credentials {path}; make them with `xceadmin cert init HOST`"
+            )
+        listening = Listening.of(listen, path, advertise)
+    database = open_database(store or directory.database)
+    serve(Options(directory, database, timeout_s, shared_socket, listening))

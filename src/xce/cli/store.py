@@ -1,0 +1,43 @@
+"""`xceadmin store`: where the cluster's state is kept."""
+
+import os
+
+import click
+
+from xce.directory import ClusterDirectory
+from xce.errors import InputError
+from xce.units import counted
+
+
+@click.group()
+def store() -> None:
+    """Move the cluster's state to another database.
+
+    \b
+    Example:
+      xceadmin store move postgresql://xce@db/xce
+    """
+
+
+@store.command()
+@click.argument("url")
+def move(url: str) -> None:
+    """Move the state from SQLite, in XCE_DIR, to an empty PostgreSQL database.
+
+    Stop the controller first. Running jobs go on, and their workers rejoin it afterwards.
+
+    \b
+    Example:
+      xceadmin store move postgresql://xce@db/xce
+    """
+    from xce.controller.store.database import open_database
+    from xce.controller.store.moving import move_state
+
+    source = ClusterDirectory().database
+    if not url.lower().startswith(("postgresql://", "postgres://")):
+        raise InputError("write the store's address as postgresql://USER@HOST:PORT/DATABASE")
+    target = open_database(url)
+    if not os.path.exists(source):
+        raise InputError(f"there is no cluster's state at {source}; set XCE_DIR to the controller's")
+    jobs = move_state(open_database(source), target)
+    click.echo(f"Moved {counted(jobs, 'job')}. Now start `xce controller` with --store {target.name}")

@@ -1,0 +1,69 @@
+"""What only admins may ask. The controller keeps no recording state: that is the scheduler's."""
+
+import logging
+
+from xce.config.section import suggest
+from xce.controller.cluster import CONFIG, REVOKED, Cluster
+from xce.controller.peers import Peer
+from xce.controller.workers import MAX_NOTE, Workers
+from xce.core.events import ConfigUpdate
+from xce.errors import InputError, XceError
+from xce.wire.administration import PushConfig, Record, RecordStatus, Revoke, SetHost
+from xce.wire.messages import Done
+
+log = logging.getLogger("xce.controller")
+
+
+async def push_config(cluster: Cluster, peer: Peer, request: PushConfig) -> Done:
+    config = request.config
+    if not config.queues:
+        raise InputError("a config needs at least one queue")
+    await cluster.feed.ask(request, Done)
+    # The scheduler has checked this too, but jobs may have come since.
+    for name in sorted((+cluster.jobs.unfinished).keys() - {queue.name for queue in config.queues}):
+        raise InputError(f"the queue {name} still has jobs; move or cancel them before removing it")
+    cluster.config, cluster.configured = config, True
+    cluster.journal.save_setting(CONFIG, config)
+    cluster.feed.send(ConfigUpdate(config))
+    cluster.feed.forget_obstacles()
+    log.info("%s pushed a config", peer.name)
+    return Done()
+
+
+async def set_host(cluster: Cluster, workers: Workers, peer: Peer, request: SetHost) -> Done:
+    hosts = cluster.hosts
+    if request.action not in ("close", "open", "remove"):
+        raise InputError(f"{request.action[:40]!r} is not close, open or remove")
+    for name in request.names:
+        if name not in hosts.by_name:
+            raise XceError(f"there is no host {name[:80]!r}; {suggest(name[:80], list(hosts.by_name))}")
+        if request.action == "remove" and (hosts.by_name[name].worker or hosts.by_name[name].jobs):
+            raise XceError(
+                f"the host {name} still has a worker or jobs; stop its worker, and wait until it is lost"
+            )
+    for name in dict.fromkeys(request.names):
+        host = hosts.by_name[name]
+        if request.action == "remove":
+            workers.give_up(host)
+            hosts.remove(host)
+        else:
+            host.record.closed = request.action == "close"
+            host.record.closed_because = request.note[:MAX_NOTE] if host.record.closed else ""
+            hosts.save(host)
+            hosts.update(host)
+        log.info("%s asked to %s the host %s", peer.name, request.action, name)
+    return Done()
+
+
+async def revoke(cluster: Cluster, peer: Peer, request: Revoke) -> Done:
+    cluster.revoked.update(serial for serial in request.serials if serial)
+    cluster.journal.save_setting(REVOKED, cluster.revoked)
+    for other in cluster.peers:
+        if other is not peer and other.identity.serial in cluster.revoked:
+            other.link.abort("its certificate has been revoked")
+    log.info("%s revoked %d certificates", peer.name, len(request.serials))
+    return Done()
+
+
+async def record(cluster: Cluster, peer: Peer, request: Record) -> RecordStatus:
+    return await cluster.feed.ask(request, RecordStatus)

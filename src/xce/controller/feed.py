@@ -1,0 +1,95 @@
+"""The stream of events to the active scheduler, and the questions that follow it.
+
+Events leave at once, without waiting for a commit: a scheduler acts only through the controller, and
+starts afresh with each term. The feed also knows what the scheduler had not yet seen when it decided.
+With no scheduler, events are dropped; the next one is told how things stand.
+"""
+
+import asyncio
+from collections import OrderedDict, deque
+from typing import Final, TypeVar
+
+from xce.controller.peers import Peer
+from xce.core.events import Event
+from xce.core.specs import JobSpec
+from xce.errors import XceError
+from xce.wire.messages import Message
+from xce.wire.queries import FindObstacle, Obstacle
+from xce.wire.scheduling import Events
+
+EVENTS_A_MESSAGE: Final = 5_000
+SIDE_QUESTION_TIMEOUT_S: Final = 2.0  # for what only adds to a reply
+_MAX_OBSTACLES: Final = 4_096
+
+_Reply = TypeVar("_Reply", bound=Message)
+
+
+class Feed:
+    def __init__(self) -> None:
+        self.attach(None)
+
+    def attach(self, scheduler: Peer | None) -> None:
+        self.scheduler = scheduler
+        self.ready = False  # it has caught up, and answers questions
+        self.backlog: deque[int] | None = None  # while it catches up: the jobs that it has yet to be sent
+        self._events: list[Event] = []
+        self._sequence = 0
+        self._changes: OrderedDict[int | str, int] = OrderedDict()  # a job's id or host's name, to a sequence
+        self._obstacles: dict[tuple[object, ...], str] = {}
+
+    def send(self, event: Event) -> None:
+        if self.scheduler is None:
+            return
+        if not self._events:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._events.append(event)
+        if len(self._events) >= EVENTS_A_MESSAGE:
+            self.flush()
+
+    def send_change(self, subject: int | str, event: Event) -> None:
+        """Send an event that voids any decision about this job or host made without it."""
+        if self.scheduler is not None:
+            self._changes[subject] = self._sequence + 1
+            self._changes.move_to_end(subject)
+            self.send(event)
+
+    def flush(self) -> None:
+        if self._events and self.scheduler is not None:
+            events, self._events = self._events, []
+            self._sequence += 1
+            self.scheduler.link.send(Events(self._sequence, events))
+            self.scheduler.link.flush()
+
+    def unseen(self, seen: int) -> OrderedDict[int | str, int]:
+        """Return the jobs and hosts that have changed since the scheduler saw this sequence."""
+        changes = self._changes
+        while changes and next(iter(changes.values())) <= seen:
+            changes.popitem(last=False)
+        return changes
+
+    async def ask(self, question: Message, expected: type[_Reply], timeout_s: float = 0) -> _Reply:
+        if self.scheduler is None:
+            raise XceError("scheduler not connected; start `xcesched`, or see its log")
+        if not self.ready:
+            raise XceError("scheduler not connected: it is still catching up; try again in a moment")
+        self.flush()
+        return await self.scheduler.ask(question, expected, timeout_s)
+
+    async def obstacle(self, job: JobSpec) -> str:
+        """Return why a job could never run, or "" if it could or nobody can say."""
+        shape = (job.slots, job.limit_ns, job.user, job.queue, job.project, job.resreq)
+        known = self._obstacles
+        if shape in known:
+            return known[shape]
+        try:
+            answer = await self.ask(FindObstacle(job), Obstacle, SIDE_QUESTION_TIMEOUT_S)
+        except XceError:
+            return ""
+        if len(known) >= _MAX_OBSTACLES:
+            known.clear()
+        known[shape] = answer.text
+        return answer.text
+
+    def forget_obstacles(self) -> None:
+        """Note that hosts or the config have changed."""
+        self._obstacles = {}

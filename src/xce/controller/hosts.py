@@ -1,0 +1,114 @@
+"""The hosts: what is in use on each, and whether it takes jobs.
+
+The scheduler is told that a host is closed whenever it takes none, whatever the cause.
+"""
+
+import asyncio
+
+from xce.controller.feed import Feed
+from xce.controller.journal import Journal
+from xce.controller.peers import Peer
+from xce.controller.records import HostRecord
+from xce.core.events import HostClose, HostLoss, HostPush
+from xce.core.specs import Share
+from xce.wire.messages import Message
+from xce.wire.working import Attempt
+
+
+class Host:
+    def __init__(self, record: HostRecord) -> None:
+        self.name = record.spec.name
+        self.record = record
+        self.worker: Peer | None = None
+        self.incarnation = ""
+        self.worker_note = ""
+        self.draining = False
+        self.strays: set[Attempt] = set()  # attempts that its worker holds and must end
+        self.loss_timer: asyncio.TimerHandle | None = None
+        self.takes_jobs = False
+        self.jobs: set[int] = set()
+        self.used_slots = 0
+        self.used_mem_mib = 0
+        self.used_gpus: set[int] = set()
+
+    @property
+    def state(self) -> str:
+        if self.record.lost:
+            return "lost"
+        if self.worker is None:
+            return "away"
+        if self.record.closed:
+            return "closed"
+        return "draining" if self.draining or self.strays else "open"
+
+    def has_room(self, share: Share) -> bool:
+        spec, gpus = self.record.spec, set(share.gpus)
+        return (
+            0 < share.slots <= spec.slots - self.used_slots
+            and (not share.mem_mib or 0 < share.mem_mib <= spec.resources.get("mem", 0) - self.used_mem_mib)
+            and len(gpus - self.used_gpus) == len(share.gpus)
+            and all(0 <= gpu < spec.resources.get("gpus", 0) for gpu in gpus)
+        )
+
+    def take(self, job_id: int, share: Share) -> None:
+        self.jobs.add(job_id)
+        self.used_slots += share.slots
+        self.used_mem_mib += share.mem_mib
+        self.used_gpus.update(share.gpus)
+
+    def free(self, job_id: int, share: Share) -> None:
+        self.jobs.remove(job_id)
+        self.used_slots -= share.slots
+        self.used_mem_mib -= share.mem_mib
+        self.used_gpus.difference_update(share.gpus)
+
+
+class Hosts:
+    def __init__(self, records: list[HostRecord], journal: Journal, feed: Feed) -> None:
+        self.by_name = {record.spec.name: Host(record) for record in records}
+        self._journal = journal
+        self._feed = feed
+
+    def tell(self, host: Host, message: Message) -> None:
+        """Send a message to the host's present worker, if it has one, after the next commit."""
+        if (worker := host.worker) is not None:
+            self._journal.after_commit(lambda: worker.link.send(message))
+
+    def push(self, host: Host) -> None:
+        """Note that a host is new, back, or has other resources. It takes no job before `update`."""
+        self.by_name[host.name] = host
+        host.record.lost = False
+        self.save(host)
+        self._feed.send_change(host.name, HostPush((host.record.spec,)))
+        self._feed.send(HostClose(host.name, not host.takes_jobs))
+        self._feed.forget_obstacles()
+
+    def lose(self, host: Host) -> None:
+        host.record.lost = True
+        self.save(host)
+        self._feed.send_change(host.name, HostLoss(host.name))
+        self._feed.forget_obstacles()
+
+    def remove(self, host: Host) -> None:
+        del self.by_name[host.name]
+        self._journal.save_host(host.name, None)
+
+    def save(self, host: Host) -> None:
+        self._journal.save_host(host.name, host.record)
+
+    def update(self, host: Host) -> None:
+        """Tell the scheduler if the host has begun or ceased to take jobs."""
+        if host.takes_jobs != (host.state == "open"):
+            host.takes_jobs = not host.takes_jobs
+            self._feed.send_change(host.name, HostClose(host.name, not host.takes_jobs))
+            self._feed.forget_obstacles()
+
+    def describe(self) -> None:
+        """Tell a new scheduler of every host."""
+        hosts = self.by_name.values()
+        self._feed.send(HostPush(tuple(host.record.spec for host in hosts)))
+        for host in hosts:
+            if not host.takes_jobs:
+                self._feed.send(HostClose(host.name))
+            if host.record.lost:
+                self._feed.send(HostLoss(host.name))

@@ -1,0 +1,204 @@
+"""Group commit: persist, then send.
+
+State changes in memory first and is marked here. Whatever tells a client or a worker about a change waits
+for the commit that holds it. One commit is in flight at a time, and what happens meanwhile forms the next.
+If one fails, memory is ahead of the store for good, so the term ends and nothing that waited is done.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+
+from msgspec import msgpack
+
+from xce.controller.records import Description, HostRecord, Job, Submission
+from xce.controller.store.database import Connection, Database, StoreError
+from xce.controller.store.lane import Lane
+from xce.controller.store.state import Batch, State, commit, load
+from xce.controller.store.tables import Term
+from xce.wire.messages import Launch
+
+LAUNCH_CACHE_BYTES: Final = 8 << 20
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+_encode = msgpack.Encoder().encode
+_decode_launch = msgpack.Decoder(Launch).decode
+
+
+class _Group:
+    """The changes of one commit, and what waits for it."""
+
+    def __init__(self) -> None:
+        self.batch = Batch()
+        self.jobs: dict[int, Job] = {}
+        self.settings: dict[str, Any] = {}
+        self.hosts: dict[str, HostRecord | None] = {}
+        self.actions: list[Callable[[], None]] = []
+        self.launches: dict[int, bytes] = {}
+        self.settled = asyncio.Event()
+
+    def seal(self) -> Batch:
+        batch = self.batch
+        batch.jobs = [
+            (job.id, job.submission_id, job.state.value, _encode(job)) for job in self.jobs.values()
+        ]
+        batch.settings = [(name, _encode(value)) for name, value in self.settings.items()]
+        batch.hosts = [(name, _encode(host)) for name, host in self.hosts.items() if host is not None]
+        batch.removed_hosts = [name for name, host in self.hosts.items() if host is None]
+        return batch
+
+
+class Journal:
+    def __init__(self, database: Database, term: Term) -> None:
+        self.term = term
+        self.failure: Exception | None = None
+        self.failed = asyncio.Event()
+        self.commits = 0
+        self._loop = asyncio.get_running_loop()
+        self._writer = Lane(database)
+        self._lookups = Lane(database)
+        self._listings = Lane(database)  # apart, so that a long scan delays no submission
+        self._open: _Group | None = None
+        self._in_flight: _Group | None = None
+        self._launches: OrderedDict[int, bytes] = OrderedDict()
+        self._launch_bytes = 0
+
+    async def load(self) -> State:
+        return await self._writer.call(load)
+
+    def save_job(self, job: Job) -> None:
+        (self._open or self._group()).jobs[job.id] = job
+
+    def save_setting(self, name: str, value: Any) -> None:
+        self._group().settings[name] = value
+
+    def save_host(self, name: str, host: HostRecord | None) -> None:
+        self._group().hosts[name] = host
+
+    def add_submission(
+        self, submission: Submission, token: bytes, description: Description, launch: Launch
+    ) -> None:
+        batch, data = self._group().batch, _encode(launch)
+        batch.submissions.append(
+            (
+                submission.id,
+                submission.tasks,
+                submission.user,
+                token,
+                _encode(submission),
+                _encode(description),
+            )
+        )
+        batch.launches.append((submission.id, data))
+        self._cache_launch(submission.id, data)
+
+    def save_submission(self, submission: Submission) -> None:
+        self._group().batch.changed_submissions.append((_encode(submission), submission.id))
+
+    def finish_submission(self, submission_id: int) -> None:
+        self._group().batch.finished_submissions.append(submission_id)
+        self._launch_bytes -= len(self._launches.pop(submission_id, b""))
+
+    def after_commit(self, action: Callable[[], None]) -> None:
+        """Act, in order, after a commit of all changes so far. There is one even if nothing has changed,
+        so an action also proves that this controller was still the primary."""
+        self._group().actions.append(action)
+
+    def after_commit_with_launch(self, submission_id: int, action: Callable[[Launch], None]) -> None:
+        group = self._group()
+        if (data := self._launches.get(submission_id)) is not None:
+            group.launches[submission_id] = data
+        else:
+            group.batch.wanted_launches.append(submission_id)
+        group.actions.append(lambda: action(_decode_launch(group.launches[submission_id])))
+
+    async def committed(self) -> None:
+        """Wait until all changes so far are durable. Raises what ended the term, if they never will be."""
+        group = self._open or self._in_flight
+        if group is not None and self.failure is None:
+            await group.settled.wait()
+            if group is not self._open and group is not self._in_flight:
+                return
+        if self.failure is not None:
+            raise self.failure
+
+    async def confirm_lead(self) -> None:
+        self._group()
+        await self.committed()
+
+    async def look_up(
+        self, read: Callable[Concatenate[Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs
+    ) -> _T:
+        """Make a short read of what is committed now."""
+        return await self._read(self._lookups, read, *args, **kwargs)
+
+    async def scan(
+        self, read: Callable[Concatenate[Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs
+    ) -> _T:
+        """Make a read that may be long, once all changes so far are committed."""
+        await self.committed()
+        return await self._read(self._listings, read, *args, **kwargs)
+
+    def fail(self, error: Exception) -> None:
+        """End the term."""
+        if self.failure is None:
+            self.failure = error
+            self.failed.set()
+            for group in (self._open, self._in_flight):
+                if group is not None:
+                    group.settled.set()
+
+    def close(self) -> None:
+        self.fail(StoreError("the controller is stopping"))
+        for lane in (self._lookups, self._listings, self._writer):
+            lane.close(wait_s=0.2)
+
+    async def _read(self, lane: Lane, read: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
+        if self.failure is not None:
+            raise self.failure
+        try:
+            return await lane.call(read, *args, **kwargs)
+        except StoreError as error:
+            self.fail(error)
+            raise
+
+    def _group(self) -> _Group:
+        if self._open is None:
+            self._open = _Group()
+            if self._in_flight is None:
+                self._loop.call_soon(self._start_commit)
+        return self._open
+
+    def _start_commit(self) -> None:
+        if self._open is not None and self._in_flight is None and self.failure is None:
+            self._in_flight, self._open = self._open, None
+            batch = self._in_flight.seal()
+            self._writer.start(lambda connection: commit(connection, self.term, batch), self._finish_commit)
+
+    def _finish_commit(self, launches: dict[int, bytes], error: Exception | None) -> None:
+        if error is not None:
+            self.fail(error)
+        if self.failure is not None:
+            return
+        group, self._in_flight = self._in_flight, None
+        assert group is not None
+        self.commits += 1
+        group.launches.update(launches)
+        group.settled.set()
+        try:
+            for action in group.actions:
+                action()
+            for submission_id, data in launches.items():
+                self._cache_launch(submission_id, data)
+            self._loop.call_soon(self._start_commit)
+        except Exception as fault:
+            self.fail(fault)
+
+    def _cache_launch(self, submission_id: int, data: bytes) -> None:
+        if submission_id not in self._launches:
+            self._launches[submission_id] = data
+            self._launch_bytes += len(data)
+        while self._launch_bytes > LAUNCH_CACHE_BYTES:
+            self._launch_bytes -= len(self._launches.popitem(last=False)[1])

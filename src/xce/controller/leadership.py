@@ -1,0 +1,48 @@
+"""Becoming the primary, and noticing when that is over. The database is the only judge."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from typing import Final
+
+from xce.controller.store.database import Connection, Database
+from xce.controller.store.lane import Lane
+from xce.controller.store.tables import Term, begin_term, current_term
+
+POLL_S: Final = 0.2
+RENEW_S: Final = 0.5
+
+
+class Lease:
+    """One try at leading: `win`, `hold`, then `release`."""
+
+    def __init__(self, database: Database, address: str) -> None:
+        self._address = address
+        self._lane = Lane(database)
+        self._released = threading.Event()
+
+    async def win(self, standing_by: Callable[[str], None]) -> Term:
+        """Wait to lead. Until then, keep calling `standing_by` with the primary's address."""
+        while True:
+            won, term = await self._lane.call(self._try)
+            if won and term is not None:
+                return term
+            standing_by(term.address if term and term.address != self._address else "")
+            await asyncio.sleep(POLL_S)
+
+    def hold(self, lost: Callable[[Exception], None]) -> None:
+        """Renew the lease from its own thread, so that a busy event loop does not lose it."""
+        self._lane.start(self._renew, lambda _, error: lost(error) if error else None)
+
+    def release(self) -> None:
+        self._released.set()
+        self._lane.close(wait_s=0.2)
+
+    def _try(self, connection: Connection) -> tuple[bool, Term | None]:
+        if connection.database.try_lead(connection):
+            return True, begin_term(connection, self._address)
+        return False, current_term(connection)
+
+    def _renew(self, connection: Connection) -> None:
+        while not self._released.wait(RENEW_S):
+            connection.execute("SELECT 1")

@@ -1,0 +1,107 @@
+"""Where a controller listens: always on its directory's socket, and over TLS only if asked to."""
+
+import asyncio
+import fcntl
+import os
+import socket
+import ssl
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Final
+
+from msgspec import Struct
+
+from xce.directory import ClusterDirectory
+from xce.errors import InputError, XceError
+from xce.tls.credentials import DEFAULT_PORT, load_credentials, parse_addresses
+from xce.wire.link import Link
+from xce.wire.route import split_address
+
+HANDSHAKE_TIMEOUT_S: Final = 10
+
+_EVERY_ADDRESS: Final = ("", "0.0.0.0", "::")
+
+
+class Listening(Struct, frozen=True):
+    host: str
+    port: int
+    context: ssl.SSLContext
+    advertised: str  # HOST:PORT
+
+    @classmethod
+    def of(cls, listen: str, credentials_path: str, advertise: str | None) -> "Listening":
+        """Fill in what `[HOST][:PORT]` leaves out from the addresses in the credentials."""
+        credentials = load_credentials(credentials_path)
+        known = [split_address(address) for address in credentials.controllers]
+        text = f":{listen}" if listen.isdigit() else listen.removesuffix(":")
+        nameless = not text or text.startswith(":")
+        host, port = split_address(_one_address("any" + text if nameless else text))
+        host = "" if nameless else host
+        if not text.rpartition("]")[2].count(":"):
+            port = next(
+                (each for name, each in known if name == host), known[0][1] if known else DEFAULT_PORT
+            )
+        if advertise is None:
+            name = host
+            if host in _EVERY_ADDRESS:
+                own = socket.gethostname()
+                alike = (name for name, _ in known if name.partition(".")[0] == own.partition(".")[0])
+                name = next(alike, "")  # with no name, a standby's peers simply try the next address
+            advertise = f"[{name}]:{port}" if ":" in name else name and f"{name}:{port}"
+        return cls(host, port, credentials.server_context(), advertise and _one_address(advertise))
+
+
+def _one_address(text: str) -> str:
+    addresses = parse_addresses(text)
+    if len(addresses) != 1:
+        raise InputError(f"{text[:60]!r} is not one address; write it as HOST:PORT")
+    return addresses[0]
+
+
+async def listen_on_tcp(listening: Listening, new_link: Callable[[], Link]) -> asyncio.Server:
+    try:
+        listener = await asyncio.get_running_loop().create_server(
+            new_link,
+            listening.host or None,
+            listening.port,
+            ssl=listening.context,
+            ssl_handshake_timeout=HANDSHAKE_TIMEOUT_S,
+            backlog=socket.SOMAXCONN,
+        )
+    except OSError as error:
+        raise XceError(f"cannot listen on {listening.host}:{listening.port}: {error.strerror}") from error
+    for each in listener.sockets:  # connections inherit it, so a client whose machine died is dropped
+        each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    return listener
+
+
+@asynccontextmanager
+async def listen_locally(
+    directory: ClusterDirectory, shared: bool, new_link: Callable[[], Link]
+) -> AsyncIterator[None]:
+    directory.create()
+    private = partial(os.open, mode=0o600)
+    with open(directory.socket + ".lock", "w", opener=private) as lock, socket.socket(socket.AF_UNIX) as unix:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise XceError(
+                f"a controller is already running in {directory.path}; a standby needs an XCE_DIR of its own"
+            ) from None
+        with suppress(FileNotFoundError):
+            os.unlink(directory.socket)
+        with directory.socket_address() as address:
+            unix.bind(address)
+        os.chmod(directory.socket, 0o666 if shared else 0o600)  # before it listens
+        if shared:  # others must pass through the directory; what is secret in it is private by its own mode
+            os.chmod(directory.path, os.stat(directory.path).st_mode | 0o011)
+        listener = await asyncio.get_running_loop().create_server(
+            new_link, sock=unix, backlog=socket.SOMAXCONN
+        )
+        try:
+            yield
+        finally:
+            listener.close()
+            with suppress(FileNotFoundError):
+                os.unlink(directory.socket)

@@ -1,0 +1,163 @@
+"""Requests that change nothing. Jobs are listed from the store, a page at a time, ended or not."""
+
+import asyncio
+from contextlib import suppress
+
+from xce.controller.cluster import Cluster
+from xce.controller.feed import SIDE_QUESTION_TIMEOUT_S
+from xce.controller.peers import Peer
+from xce.controller.records import UNFINISHED
+from xce.controller.store.lookups import Listed, Selection, count_states, select_jobs
+from xce.core.specs import JobState
+from xce.errors import InputError, XceError
+from xce.units import SECOND_NS
+from xce.wire import queries, requests
+from xce.wire.administration import QueueList
+from xce.wire.messages import output_path
+
+
+async def list_jobs(cluster: Cluster, peer: Peer, request: requests.ListJobs) -> requests.JobList:
+    if "\0" in request.user:
+        raise InputError("a user's name cannot hold a NUL character")
+    selection = Selection(
+        limit=max(1, min(request.limit, requests.MAX_PAGE)),
+        ranges=await cluster.jobs.ranges(request.ids),
+        states=request.states or (() if request.ids else UNFINISHED),
+        user=request.user,
+        newest_first=request.newest_first,
+        cursor=request.cursor,
+    )
+    page = await cluster.journal.scan(select_jobs, selection)
+    reasons = await _reasons(cluster, [row for row in page if row.job.state is JobState.PENDING])
+    infos = tuple(_describe(cluster, peer, row, reasons.get(row.job.id, row.job.note)) for row in page)
+    return requests.JobList(infos, page[-1].job.id if len(page) == selection.limit else 0)
+
+
+async def _reasons(cluster: Cluster, pending: list[Listed]) -> dict[int, str]:
+    ids = tuple(row.job.id for row in pending)
+    if ids:
+        with suppress(XceError):
+            answer = await cluster.feed.ask(
+                queries.FindReasons(ids), queries.Reasons, SIDE_QUESTION_TIMEOUT_S
+            )
+            return {job_id: reason.short() for job_id, reason in zip(ids, answer.reasons, strict=True)}
+    unknown = "scheduler not connected" if cluster.feed.scheduler is None else "scheduler busy"
+    return {row.job.id: "held" if row.job.held else unknown for row in pending}
+
+
+def _describe(cluster: Cluster, peer: Peer, row: Listed, reason: str) -> requests.JobInfo:
+    job, submission, description = row.job, row.submission, row.description
+    run, own = job.run, peer.may_touch(submission.user)
+    live = cluster.jobs.by_id.get(job.id)
+    usage = live.run if run and live and live.run else run  # samples are not stored
+    return requests.JobInfo(
+        id=job.id,
+        array_id=submission.array_id,
+        index=job.index,
+        name=description.name,
+        user=submission.user,
+        queue=job.queue,
+        project=submission.project,
+        state=job.state,
+        reason=reason,
+        slots=submission.slots,
+        priority=job.priority,
+        resreq=job.resreq,
+        limit_ns=run.limit_ns if run else job.limit_ns,
+        begin_ns=submission.begin_ns,
+        held=job.held,
+        rerunnable=submission.rerunnable,
+        submit_ns=submission.submit_ns,
+        start_ns=run.start_ns if run else 0,
+        end_ns=job.end_ns,
+        exit_code=job.exit_code,
+        attempt=job.attempt,
+        hosts=",".join([share.host for share in run.shares]) if run else "",
+        cpu_ns=usage.cpu_ns if usage else 0,
+        mem_mib=usage.mem_mib if usage else 0,
+        command=description.command if own else "",
+        output=_output(row) if own else b"",
+        history=job.history,
+    )
+
+
+def _output(row: Listed) -> bytes:
+    job, description = row.job, row.description
+    return output_path(description.cwd, description.output, job.id, row.submission.array_id, job.index)
+
+
+async def wait(cluster: Cluster, peer: Peer, request: requests.Wait) -> requests.Waited:
+    jobs = cluster.jobs
+    ranges = await jobs.ranges(request.ids)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(request.timeout_ns / SECOND_NS or None):
+            for each in request.ids:
+                if jobs.is_unfinished(each) and not peer.link.ended:
+                    await asyncio.wait(
+                        [jobs.ending(each), peer.link.closed], return_when=asyncio.FIRST_COMPLETED
+                    )
+    return requests.Waited(await cluster.journal.scan(count_states, ranges))
+
+
+async def why(cluster: Cluster, peer: Peer, request: requests.Why) -> queries.Explained:
+    cluster.jobs.check_known([request.job_id])
+    return await cluster.feed.ask(request, queries.Explained)
+
+
+async def read_log(cluster: Cluster, peer: Peer, request: requests.ReadLog) -> requests.LogChunk:
+    job_id = request.job_id
+    [ids] = await cluster.jobs.ranges([job_id])
+    if job_id not in ids:
+        raise InputError(f"{job_id} is an array; give the id of one of its tasks, {ids[0]} to {ids[-1]}")
+    [row] = await cluster.journal.scan(select_jobs, Selection(1, [ids]))
+    owner, run, ended = row.submission.user, row.job.run, row.job.state not in UNFINISHED
+    if not peer.may_touch(owner):
+        raise XceError(f"job {job_id} belongs to {owner}; only its owner or an admin may read its output")
+    if run is None:
+        return requests.LogChunk(b"", ended)
+    host = cluster.hosts.by_name.get(run.host)
+    if host is None or host.worker is None:
+        path = _output(row).decode(errors="replace")
+        raise XceError(
+            f"the worker of {run.host} is not connected; the output of job {job_id} is {path} there"
+        )
+    question = queries.ReadOutput(owner, _output(row), max(request.offset, 0))
+    return requests.LogChunk((await host.worker.ask(question, requests.LogChunk)).data, ended)
+
+
+async def list_hosts(cluster: Cluster, peer: Peer, request: requests.ListHosts) -> requests.HostList:
+    used: dict[str, dict[str, int]] = {}
+    with suppress(XceError):
+        used = (
+            await cluster.feed.ask(queries.FindUsage(), queries.ResourceUsage, SIDE_QUESTION_TIMEOUT_S)
+        ).used
+    hosts = tuple(
+        requests.HostInfo(
+            host.record.spec,
+            host.state,
+            len(host.jobs),
+            used.get(name, {})
+            | {"slots": host.used_slots, "mem": host.used_mem_mib, "gpus": len(host.used_gpus)},
+            host.record.closed_because or host.worker_note,
+        )
+        for name, host in sorted(cluster.hosts.by_name.items())
+    )
+    shared = {
+        name: (used.get("", {}).get(name, 0), total) for name, total in cluster.config.resources.items()
+    }
+    return requests.HostList(hosts, shared)
+
+
+async def list_queues(cluster: Cluster, peer: Peer, request: requests.ListQueues) -> QueueList:
+    jobs = cluster.jobs
+    return QueueList(
+        cluster.config, dict(jobs.unfinished - jobs.running), dict(+jobs.running), dict(+jobs.used_slots)
+    )
+
+
+async def get_status(cluster: Cluster, peer: Peer, request: requests.GetStatus) -> requests.Status:
+    running = cluster.jobs.running.total()
+    open_hosts = sum(host.takes_jobs for host in cluster.hosts.by_name.values())
+    return requests.Status(
+        cluster.feed.ready, open_hosts, len(cluster.jobs.by_id) - running, running, cluster.configured
+    )

@@ -1,0 +1,96 @@
+"""Serving peers for one term. A reply leaves only when all that it reports is committed."""
+
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Final
+
+from xce.controller import administering, changing, listing
+from xce.controller.cluster import Cluster
+from xce.controller.peers import Peer
+from xce.controller.schedulers import Schedulers
+from xce.controller.store.database import StoreError
+from xce.controller.submitting import Submitting
+from xce.controller.workers import Workers
+from xce.errors import XceError
+from xce.tls.identity import Role
+from xce.wire import administration, requests
+from xce.wire.framing import MAX_MESSAGE_BYTES, MAX_REQUEST_BYTES
+from xce.wire.messages import Message, Refusal, Welcome
+
+MAX_CONNECTIONS_A_NAME: Final = 1_024
+
+log = logging.getLogger("xce.controller")
+
+
+class Primary:
+    def __init__(self, cluster: Cluster, host_timeout_s: float) -> None:
+        self.cluster = cluster
+        self.workers = Workers(cluster, host_timeout_s)
+        self._schedulers = Schedulers(cluster)
+        self._connections: Counter[tuple[str, Role]] = Counter()
+        self._handlers: dict[type[Message], Callable[[Peer, Any], Awaitable[Message]]] = {
+            requests.Submit: Submitting(cluster).submit,
+            requests.Control: partial(changing.control, cluster),
+            requests.Modify: partial(changing.modify, cluster),
+            requests.ListJobs: partial(listing.list_jobs, cluster),
+            requests.Wait: partial(listing.wait, cluster),
+            requests.Why: partial(listing.why, cluster),
+            requests.ReadLog: partial(listing.read_log, cluster),
+            requests.ListHosts: partial(listing.list_hosts, cluster),
+            requests.ListQueues: partial(listing.list_queues, cluster),
+            requests.GetStatus: partial(listing.get_status, cluster),
+            administration.PushConfig: partial(administering.push_config, cluster),
+            administration.SetHost: partial(administering.set_host, cluster, self.workers),
+            administration.Revoke: partial(administering.revoke, cluster),
+            administration.Record: partial(administering.record, cluster),
+        }
+
+    async def serve(self, peer: Peer) -> None:
+        """Serve a peer until it goes. An `XceError` is a refusal of the peer itself."""
+        cluster, role = self.cluster, peer.identity.role
+        is_client = role in (Role.USER, Role.ADMIN)
+        self._check_not_revoked(peer)
+        if self._connections[peer.name, role] >= MAX_CONNECTIONS_A_NAME:
+            raise XceError(
+                f"{peer.name} is at the limit of {MAX_CONNECTIONS_A_NAME:,} connections; close some"
+            )
+        self._connections[peer.name, role] += 1
+        cluster.peers.add(peer)
+        try:
+            if not is_client:
+                await cluster.journal.confirm_lead()
+            peer.link.decoder.limit_bytes = MAX_REQUEST_BYTES if is_client else MAX_MESSAGE_BYTES
+            term = cluster.journal.term
+            peer.link.send(Welcome(term.cluster, term.epoch, peer.name, peer.is_admin))
+            if is_client:
+                await self._serve_client(peer)
+            else:
+                await (self.workers if role is Role.WORKER else self._schedulers).serve(peer)
+        finally:
+            self._connections[peer.name, role] -= 1
+            cluster.peers.remove(peer)
+
+    async def _serve_client(self, peer: Peer) -> None:
+        link = peer.link
+        while True:
+            link.heartbeats = False  # an idle client is not reading
+            request = await link.receive()
+            link.heartbeats = True
+            self._check_not_revoked(peer)
+            try:
+                peer.check_permitted(request)
+                reply = await self._handlers[type(request)](peer, request)
+                if not isinstance(request, requests.Submit):  # which has waited already
+                    await self.cluster.journal.committed()
+                link.send(reply)
+            except StoreError:
+                raise
+            except XceError as error:
+                link.send(Refusal.of(error))
+            await link.drain()
+
+    def _check_not_revoked(self, peer: Peer) -> None:
+        if peer.identity.serial in self.cluster.revoked:
+            raise XceError(f"the certificate of {peer.name} has been revoked; ask an admin for a new one")

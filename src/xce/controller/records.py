@@ -1,0 +1,115 @@
+"""What the controller remembers, in memory and in the store.
+
+The store holds these as MessagePack arrays, so a new field goes last and has a default.
+"""
+
+from msgspec import Struct
+
+from xce.core.specs import HostSpec, JobSpec, JobState, RunningJob, Share
+
+UNFINISHED = (JobState.PENDING, JobState.RUNNING)
+
+
+class Submission(Struct, array_like=True, gc=False):
+    """What a job, or all the tasks of an array, can never change. A single job has its submission's id."""
+
+    id: int
+    tasks: int  # 0 for a single job
+    user: str
+    submit_ns: int
+    slots: int
+    project: str
+    begin_ns: int
+    rerunnable: bool
+    after: tuple[int, ...]
+    after_any: tuple[int, ...]
+    throttle: int
+    failed: bool = False  # one of an array's tasks has ended badly
+    unfinished: int = 0  # counted afresh when loaded
+
+    @property
+    def array_id(self) -> int:
+        return self.id if self.tasks else 0
+
+    @property
+    def job_ids(self) -> range:
+        return range(self.id + 1, self.id + self.tasks + 1) if self.tasks else range(self.id, self.id + 1)
+
+
+class Description(Struct, array_like=True, gc=False):
+    """The part of a submission that only listings need. It is never kept in memory."""
+
+    name: str
+    command: str
+    cwd: bytes
+    output: bytes
+
+
+class Run(Struct, array_like=True, gc=False):
+    """A job's current or last attempt."""
+
+    start_ns: int
+    limit_ns: int
+    shares: tuple[Share, ...]
+    incarnation: str  # of the worker that it was sent to
+    stopping: JobState | None = None  # what the job becomes once it has been stopped
+    preempted_by: int = 0
+    cpu_ns: int = 0
+    mem_mib: int = 0
+
+    @property
+    def host(self) -> str:
+        return self.shares[0].host
+
+
+class Job(Struct, array_like=True, gc=False):
+    id: int
+    submission_id: int
+    index: int
+    queue: str
+    priority: int
+    resreq: str
+    limit_ns: int
+    held: bool
+    state: JobState = JobState.PENDING
+    attempt: int = 0  # dispatches so far, counting one that is running
+    run: Run | None = None  # None while pending
+    end_ns: int = 0
+    exit_code: int = -1
+    note: str = ""  # why it is stopping, or ended as it did
+    history: tuple[tuple[int, str], ...] = ()
+
+    def spec(self, submission: Submission) -> JobSpec:
+        return JobSpec(
+            self.id,
+            submission.submit_ns,
+            submission.slots,
+            self.limit_ns,
+            submission.user,
+            self.queue,
+            submission.project,
+            self.priority,
+            self.resreq,
+            submission.begin_ns,
+            self.held,
+            () if self.attempt else submission.after,
+            () if self.attempt else submission.after_any,
+            submission.id if submission.tasks else 0,
+            submission.throttle,
+            self.attempt if self.run is None else self.attempt - 1,
+        )
+
+    def running(self, run: Run) -> RunningJob:
+        return RunningJob(self.id, self.attempt, run.start_ns, run.limit_ns, run.shares, run.preempted_by)
+
+
+class HostRecord(Struct, array_like=True):
+    spec: HostSpec
+    closed: bool = False
+    closed_because: str = ""
+    lost: bool = False
+
+
+def parent_failed(parent_id: int) -> str:
+    """Return the note of a job whose dependency can never be met."""
+    return f"job {parent_id}, which it was to run after, did not end well"

@@ -1,0 +1,171 @@
+"""Serving schedulers: one is active, the rest wait, and each decision is checked before it is carried out.
+
+A new scheduler is told of the cluster a piece at a time while requests go on. Events about jobs that it
+has not been sent mean nothing to it, and each job is sent as it stands when its turn comes.
+"""
+
+import asyncio
+import logging
+from collections import deque
+from typing import Final
+
+from xce.controller.cluster import PICKERS, Cluster
+from xce.controller.peers import Peer
+from xce.controller.records import Job, parent_failed
+from xce.core.decisions import Cancel, Dispatch, Preempt
+from xce.core.events import ConfigUpdate, DecisionRefused, JobsPush, JobStateChange
+from xce.core.specs import JobSpec, JobState, RunningJob
+from xce.errors import XceError
+from xce.wire.scheduling import CaughtUp, Checkpoint, Decisions, Resync
+
+JOBS_A_PUSH: Final = 5_000
+SILENCE_S: Final = 10  # after which a spare replaces the active scheduler
+
+log = logging.getLogger("xce.controller")
+
+
+class _Impossible(XceError):
+    """A decision that no race explains, so the scheduler's picture is wrong and must be drawn again."""
+
+
+class Schedulers:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._jobs = cluster.jobs
+        self._feed = cluster.feed
+
+    async def serve(self, peer: Peer) -> None:
+        await self._wait_for_turn(peer)
+        log.info("the scheduler %s is active", peer.name)
+        self._feed.attach(peer)
+        try:
+            await self._resynchronise(peer)
+            while True:
+                message = await peer.receive()
+                if isinstance(message, Decisions):
+                    self._carry_out(message)
+                elif isinstance(message, Checkpoint):
+                    self._cluster.pickers = message.pickers
+                    self._cluster.journal.save_setting(PICKERS, message.pickers)
+                elif isinstance(message, CaughtUp):
+                    self._feed.ready = True
+        finally:
+            self._feed.attach(None)
+
+    async def _wait_for_turn(self, peer: Peer) -> None:
+        peer.link.silence_limit_s = SILENCE_S
+        while (active := self._feed.scheduler) is not None:
+            if active.link.silent_s > SILENCE_S:
+                active.link.abort(f"it was silent for {SILENCE_S} s, and a spare is waiting")
+            await asyncio.wait([peer.link.closed], timeout=0.1)
+            if peer.link.poll() is not None:
+                raise XceError("another scheduler is active, and a spare may send nothing")
+        peer.link.silence_limit_s = 0  # with no spare, a slow scheduler is better than none
+
+    async def _resynchronise(self, peer: Peer) -> None:
+        jobs, feed = self._jobs, self._feed
+        peer.link.send(Resync(self._cluster.pickers))
+        feed.send(ConfigUpdate(self._cluster.config))
+        self._cluster.hosts.describe()
+        backlog = feed.backlog = deque(sorted(jobs.by_id))
+        parents: set[int] = set()
+        outcomes: dict[int, JobState] = {}
+        while True:
+            while backlog:
+                feed.send(self._next_push(backlog, parents))
+                feed.flush()
+                await peer.link.drain()
+            await jobs.learn_outcomes(parents, outcomes)
+            if not backlog:
+                break
+        feed.backlog = None
+        outcomes.update({array.id: JobState.FAILED for array in jobs.submissions.values() if array.failed})
+        for parent_id, outcome in sorted(outcomes.items()):
+            feed.send(JobStateChange(parent_id, outcome))
+        feed.flush()
+        peer.link.send(CaughtUp())
+
+    def _next_push(self, backlog: deque[int], parents: set[int]) -> JobsPush:
+        specs: list[JobSpec] = []
+        running: list[RunningJob] = []
+        room = JOBS_A_PUSH
+        while backlog and room > 0:
+            if (job := self._jobs.by_id.get(backlog.popleft())) is None:
+                continue
+            spec = job.spec(self._jobs.submissions[job.submission_id])
+            specs.append(spec)
+            room -= 1 + len(spec.after) + len(spec.after_any)
+            parents.update(spec.after, spec.after_any)
+            if job.run is not None:
+                running.append(job.running(job.run))
+        return JobsPush(tuple(specs), tuple(running))
+
+    def _carry_out(self, message: Decisions) -> None:
+        unseen = self._feed.unseen(message.seen)
+        started: list[Job] = []
+        cancelled_arrays: set[int] = set()
+        try:
+            for decision in message.decisions:
+                if isinstance(decision, Dispatch):
+                    if cause := self._objection(decision, unseen):
+                        self._feed.send(DecisionRefused(decision.job_id, decision.attempt, cause=cause))
+                    else:
+                        started.append(self._jobs.by_id[decision.job_id])
+                        self._jobs.start(started[-1], decision)
+                elif isinstance(decision, Preempt):
+                    self._cluster.send_starts(started)  # a victim's Stop must follow its Start
+                    started = []
+                    self._preempt(decision, unseen)
+                elif isinstance(decision, Cancel):
+                    cancelled_arrays.add(self._cancel(decision))
+        finally:
+            self._cluster.send_starts(started)
+        # The core forgot these tasks before the controller did, so a job pushed meanwhile still waits.
+        for array_id in sorted(cancelled_arrays - {0}):
+            self._feed.send(JobStateChange(array_id, JobState.FAILED))
+
+    def _objection(self, dispatch: Dispatch, unseen: dict[int | str, int]) -> str:
+        """Return the race that a dispatch has lost, or ""."""
+        job, shares = self._jobs.by_id.get(dispatch.job_id), dispatch.shares
+        if job is None:
+            return "the job has ended"
+        if job.held or job.id in unseen:
+            return "the job is held" if job.held else "the job has been modified"
+        hosts = [self._cluster.hosts.by_name.get(share.host) for share in shares]
+        for share, host in zip(shares, hosts, strict=True):
+            if host is None or not host.takes_jobs or host.name in unseen:
+                return f"the host {share.host} has closed or changed"
+            if not host.has_room(share):
+                raise _Impossible(f"the dispatch of job {job.id} would overcommit the host {host.name}")
+        if job.run is not None or dispatch.attempt <= job.attempt:
+            raise _Impossible(f"attempt {dispatch.attempt} of job {job.id} is not its next")
+        slots = self._jobs.submissions[job.submission_id].slots
+        if len(set(hosts)) < len(hosts) or sum(share.slots for share in shares) != slots:
+            raise _Impossible(f"the dispatch of job {job.id} does not give it its {slots} slots")
+        return ""
+
+    def _preempt(self, decision: Preempt, unseen: dict[int | str, int]) -> None:
+        by_id, job_id = self._jobs.by_id, decision.job_id
+        victims = [
+            (job, job.run)
+            for victim in decision.victims
+            if (job := by_id.get(victim.job_id)) and job.run is not None and job.attempt == victim.attempt
+        ]
+        if job_id not in by_id or job_id in unseen or len(victims) < len(decision.victims):
+            named = tuple(victim.job_id for victim in decision.victims)
+            self._feed.send(DecisionRefused(job_id, victims=named, cause="the job or a victim has changed"))
+            return
+        user = self._jobs.submissions[by_id[job_id].submission_id].user
+        why = f"preempted by job {job_id} of {user}, in queue {by_id[job_id].queue}"
+        for job, run in victims:
+            run.preempted_by = job_id
+            self._jobs.stop(job, run, JobState.PENDING, why)
+
+    def _cancel(self, decision: Cancel) -> int:
+        """End a job whose parent failed, and return its array's id, or 0."""
+        job = self._jobs.by_id.get(decision.job_id)
+        if job is None or job.run is not None:
+            return 0
+        array_id = self._jobs.submissions[job.submission_id].array_id
+        self._jobs.end(job, JobState.CANCELLED, parent_failed(decision.parent_id))
+        return array_id

@@ -1,0 +1,156 @@
+"""The controller daemon: it listens all the time, and is the primary for one term after another.
+
+A term ends when the store fails or another controller takes over. Every peer is then dropped and all that
+was in memory is thrown away, so recovery from any fault is the same as a start. Between terms, peers are
+redirected, and running jobs go on.
+"""
+
+import asyncio
+import logging
+import resource
+from contextlib import AsyncExitStack
+from typing import Final
+
+from msgspec import Struct
+
+from xce.controller.cluster import Cluster
+from xce.controller.journal import Journal
+from xce.controller.leadership import Lease
+from xce.controller.listeners import Listening, listen_locally, listen_on_tcp
+from xce.controller.peers import Peer, identify
+from xce.controller.primary import Primary
+from xce.controller.store.database import Database, StoreError, StoreFull
+from xce.directory import ClusterDirectory
+from xce.errors import XceError
+from xce.wire.link import Link
+from xce.wire.messages import CLIENT, PROTOCOL_VERSION, Hello, Redirect, Refusal
+from xce.wire.route import Disconnected
+
+MAX_CONNECTIONS: Final = 16_384
+MAX_HELLO_BYTES: Final = 1_024
+HELLO_TIMEOUT_S: Final = 10
+RETRY_S: Final = 0.5
+
+log = logging.getLogger("xce.controller")
+
+
+class Options(Struct, frozen=True):
+    directory: ClusterDirectory
+    database: Database
+    host_timeout_s: float = 60.0
+    shared_socket: bool = False  # other users of this machine may connect, as users
+    listening: Listening | None = None
+
+
+class Server:
+    def __init__(self, options: Options) -> None:
+        self.primary: Primary | None = None
+        self._options = options
+        self._redirect = Redirect("", "it is starting")
+        self._disk_full = False
+        self._connections: dict[Link, asyncio.Task[None]] = {}
+        open_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._max_connections = min(MAX_CONNECTIONS, open_files - 64)
+
+    async def run(self) -> None:
+        """Serve until cancelled."""
+        options = self._options
+        async with AsyncExitStack() as stack:
+            await stack.enter_async_context(
+                listen_locally(options.directory, options.shared_socket, self._new_link)
+            )
+            if options.listening is not None:
+                stack.callback((await listen_on_tcp(options.listening, self._new_link)).close)
+                log.info("listening on %s:%d", options.listening.host, options.listening.port)
+            while True:
+                try:
+                    await self._stand_for_one_term()
+                except StoreError as error:
+                    self._turn_away(Redirect("", str(error)), isinstance(error, StoreFull))
+                await asyncio.sleep(RETRY_S)
+
+    async def _stand_for_one_term(self) -> None:
+        options = self._options
+        async with AsyncExitStack() as stack:
+            lease = Lease(options.database, options.listening.advertised if options.listening else "")
+            stack.callback(lease.release)
+            journal = Journal(options.database, await lease.win(self._stand_by))
+            stack.callback(journal.close)
+            lease.hold(journal.fail)
+            self._redirect = Redirect("", "it is loading the cluster's state")
+            primary = Primary(Cluster(journal, await journal.load()), options.host_timeout_s)
+            stack.callback(primary.workers.close)
+            stack.push_async_callback(self._step_down)
+            self.primary, self._disk_full = primary, False
+            log.info(
+                "primary in epoch %d on %s, with %d unfinished jobs",
+                *(journal.term.epoch, options.database.name, len(primary.cluster.jobs.by_id)),
+            )
+            await journal.failed.wait()
+            assert journal.failure is not None
+            raise journal.failure
+
+    def _stand_by(self, address: str) -> None:
+        self._turn_away(
+            Redirect(address, f"it is a standby, and the primary is {address or 'another controller'}")
+        )
+
+    def _turn_away(self, redirect: Redirect, disk_full: bool = False) -> None:
+        if redirect != self._redirect:
+            log.warning("not serving: %s", redirect.cause)
+        self._redirect, self._disk_full = redirect, disk_full
+
+    async def _step_down(self) -> None:
+        self.primary = None
+        self._redirect = Redirect("", "it has stopped being the primary")
+        await asyncio.sleep(0.01)  # requests that the failure woke say so first
+        tasks = list(self._connections.values())
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _new_link(self) -> Link:
+        return Link(MAX_HELLO_BYTES, self._accept)
+
+    def _accept(self, link: Link) -> None:
+        def forget(_: object) -> None:
+            del self._connections[link]
+            link.close()
+
+        self._connections[link] = asyncio.create_task(self._converse(link))
+        self._connections[link].add_done_callback(forget)
+
+    async def _converse(self, link: Link) -> None:
+        who, is_client, primary = "a peer", True, None
+        try:
+            if len(self._connections) > self._max_connections:
+                link.send(Redirect("", f"it is at its limit of {self._max_connections:,} connections"))
+                return
+            async with asyncio.timeout(HELLO_TIMEOUT_S):
+                hello = await link.receive()
+            if not isinstance(hello, Hello) or hello.version != PROTOCOL_VERSION:
+                raise XceError(
+                    f"this controller speaks version {PROTOCOL_VERSION} of the protocol; use the same XCE"
+                )
+            peer = Peer(link, identify(link, hello.kind))
+            who, is_client = f"the {peer.identity.role} {peer.name}", hello.kind == CLIENT
+            if (primary := self.primary) is not None:
+                await primary.serve(peer)
+            else:
+                link.send(Refusal(self._redirect.cause) if self._disk_full and is_client else self._redirect)
+        except (Disconnected, TimeoutError) as error:
+            if not is_client:
+                log.warning("%s has gone: %s", who, error)
+        except StoreError as error:
+            # After any other failure the commit may have happened, so the client must ask again.
+            if isinstance(error, StoreFull) and is_client:
+                link.send(Refusal.of(error))
+        except XceError as error:
+            log.warning("refused %s: %r", who, str(error))
+            link.send(Refusal.of(error))
+        except Exception as fault:
+            log.exception("a fault while serving %s", who)
+            if is_client:
+                link.send(Refusal("the controller met a fault; its log has the details"))
+            elif primary is not None:
+                primary.cluster.journal.fail(StoreError(f"it met a fault: {fault!r}"))

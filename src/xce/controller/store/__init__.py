@@ -1,0 +1,1 @@
+"""Where a cluster's state lasts: one set of tables and statements, over SQLite or PostgreSQL."""

@@ -1,0 +1,102 @@
+"""Reading committed jobs, ended or not. Ids are handed out without gaps, so a set of jobs is a few ranges."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from msgspec import Struct, msgpack
+
+from xce.controller.records import Description, Job, Submission
+from xce.controller.store.database import Connection
+from xce.controller.store.state import decode_job, decode_submission
+from xce.controller.store.tables import listed
+from xce.core.specs import JobState
+
+
+class Selection(Struct, frozen=True):
+    limit: int
+    ranges: Sequence[range] = ()  # in order and not overlapping; none: every job
+    states: Sequence[JobState] = ()  # none: any
+    user: str = ""
+    newest_first: bool = False
+    cursor: int = 0  # start past this id
+
+
+class Listed(Struct, frozen=True, gc=False):
+    job: Job
+    submission: Submission
+    description: Description
+
+
+def find_submitted(connection: Connection, user: str, token: bytes) -> Submission | None:
+    rows = connection.execute("SELECT data FROM submissions WHERE owner = ? AND token = ?", [user, token])
+    return decode_submission(rows[0][0]) if rows else None
+
+
+def find_arrays(connection: Connection, ids: Sequence[int]) -> dict[int, Submission]:
+    """Return those of these ids that are arrays'."""
+    return {
+        array_id: decode_submission(data)
+        for some in listed(ids)
+        for array_id, data in connection.execute(
+            f"SELECT id, data FROM submissions WHERE id IN {some} AND tasks > 0"
+        )
+    }
+
+
+def find_outcomes(connection: Connection, ids: Sequence[int]) -> dict[int, JobState]:
+    """Return how these ended jobs and arrays did. An array is `DONE` if all its tasks were, else `FAILED`."""
+    arrays = find_arrays(connection, ids).values()
+    outcomes = {array.id: JobState.FAILED if array.failed else JobState.DONE for array in arrays}
+    for some in listed(ids):
+        for job_id, state in connection.execute(f"SELECT id, state FROM jobs WHERE id IN {some}"):
+            outcomes[job_id] = JobState(state)
+    return outcomes
+
+
+def count_states(connection: Connection, ranges: Sequence[range]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for among in _among(ranges):
+        counts.update(
+            dict(connection.execute(f"SELECT state, COUNT(*) FROM jobs j WHERE {among} GROUP BY state"))
+        )
+    return dict(counts)
+
+
+def select_jobs(connection: Connection, selection: Selection) -> list[Listed]:
+    backwards = selection.newest_first
+    order, past = ("DESC", "<") if backwards else ("ASC", ">")
+    common = f" AND j.id {past} {selection.cursor:d}" if selection.cursor else ""
+    parameters = [selection.user] if selection.user else []
+    if selection.user:
+        common += " AND (SELECT owner FROM submissions s WHERE s.id = j.submission_id) = ?"
+    common += f" ORDER BY id {order} LIMIT {selection.limit:d}"
+    conditions = list(_among(selection.ranges)) or ["1 = 1"]
+    rows: list[tuple[int, bytes]] = []
+    for among in reversed(conditions) if backwards else conditions:
+        # One statement for each state, so that each follows the index and stops at the limit.
+        for in_state in {f" AND state = '{state.value}'" for state in selection.states} or [""]:
+            rows += connection.execute(
+                f"SELECT id, data FROM jobs j WHERE {among}{in_state}{common}", parameters
+            )
+        if len(rows) >= selection.limit:
+            break
+    ordered = sorted(dict(rows).items(), reverse=backwards)[: selection.limit]
+    jobs = [decode_job(data) for _, data in ordered]
+    shared = {
+        submission_id: (decode_submission(data), msgpack.decode(description, type=Description))
+        for some in listed(list({job.submission_id for job in jobs}))
+        for submission_id, data, description in connection.execute(
+            f"SELECT id, data, description FROM submissions WHERE id IN {some}"
+        )
+    }
+    return [Listed(job, *shared[job.submission_id]) for job in jobs]
+
+
+def _among(ranges: Sequence[range]) -> Iterator[str]:
+    """Yield conditions that between them pick these ranges, in order."""
+    for single, group in groupby(ranges, key=lambda ids: len(ids) == 1):
+        if single:
+            yield from (f"j.id IN {some}" for some in listed([ids[0] for ids in group]))
+        else:
+            yield from (f"j.id BETWEEN {ids[0]:d} AND {ids[-1]:d}" for ids in group)

@@ -1,0 +1,134 @@
+"""Taking in submissions. One is checked whole before anything changes, and a token makes one job, ever."""
+
+import asyncio
+import os
+import shlex
+from sys import intern
+from typing import Final
+
+from xce.config.section import suggest
+from xce.controller.cluster import Cluster
+from xce.controller.peers import Peer
+from xce.controller.records import Description, Job, Submission, parent_failed
+from xce.controller.store.lookups import Selection, find_submitted, select_jobs
+from xce.core.resreq import parse_resreq
+from xce.core.specs import MAX_PRIORITY, MAX_SLOTS, NEVER, JobState
+from xce.errors import InputError
+from xce.units import MAX_DURATION_NS
+from xce.wire.requests import MAX_ARRAY_TASKS, Modify, Submit, Submitted
+
+MAX_NAME: Final = 256  # characters, of a job or project
+MAX_PATH: Final = 4_096
+MAX_DEPENDENCIES: Final = 1_000_000  # an array's tasks times its parents
+_COMMAND_SHOWN: Final = 2_000
+
+
+class Submitting:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._under_way: dict[tuple[str, bytes], asyncio.Event] = {}
+
+    async def submit(self, peer: Peer, request: Submit) -> Submitted:
+        key = (peer.name, request.token)
+        while key in self._under_way:  # the client has given up on another connection
+            await self._under_way[key].wait()
+        self._under_way[key] = asyncio.Event()
+        try:
+            submission, job = await self._find(*key) or await self._add(peer.name, request)
+            await self._cluster.journal.committed()
+        finally:
+            self._under_way.pop(key).set()
+        obstacle = await self._cluster.feed.obstacle(job.spec(submission))
+        return Submitted(submission.id, submission.tasks, job.queue, obstacle)
+
+    async def _find(self, user: str, token: bytes) -> tuple[Submission, Job] | None:
+        if not 8 <= len(token) <= 64:
+            raise InputError("a submission's token must have 8 to 64 bytes")
+        journal = self._cluster.journal
+        if (submission := await journal.look_up(find_submitted, user, token)) is None:
+            return None
+        [first] = await journal.look_up(select_jobs, Selection(1, [submission.job_ids]))
+        return submission, first.job
+
+    async def _add(self, user: str, request: Submit) -> tuple[Submission, Job]:
+        jobs = self._cluster.jobs
+        parents = request.after + request.after_any
+        jobs.check_known(parents)
+        outcomes: dict[int, JobState] = {}
+        await jobs.learn_outcomes(parents, outcomes)
+        # Nothing waits from here on, so the config and the parents stay as they are.
+        queue = intern(request.queue or self._cluster.config.queues[0].name)
+        check_settings(self._cluster, Modify((), request.priority, queue, request.resreq, request.limit_ns))
+        _check_request(request)
+        submission = Submission(
+            id=jobs.next_id,
+            tasks=len(request.indices),
+            user=intern(user),
+            submit_ns=jobs.now_ns(),
+            slots=request.slots,
+            project=intern(request.project),
+            begin_ns=request.begin_ns,
+            rerunnable=request.rerunnable,
+            after=tuple(sorted(set(request.after) - outcomes.keys())),
+            after_any=tuple(sorted(set(request.after_any) - outcomes.keys())),
+            throttle=request.throttle if request.indices else 0,
+        )
+        settings = (queue, request.priority, intern(request.resreq), request.limit_ns, request.held)
+        added = [
+            Job(job_id, submission.id, index, *settings)
+            for job_id, index in zip(submission.job_ids, request.indices or (0,), strict=True)
+        ]
+        failed = [
+            parent for parent in request.after if outcomes.get(parent, JobState.DONE) is not JobState.DONE
+        ]
+        self._cluster.journal.add_submission(submission, request.token, _describe(request), request.launch)
+        jobs.add(submission, added, cancelled_because=parent_failed(failed[0]) if failed else "")
+        return submission, added[0]
+
+
+def check_settings(cluster: Cluster, settings: Modify) -> None:
+    """Check what a job may be given both when it is submitted and later."""
+    queues = [queue.name for queue in cluster.config.queues]
+    if settings.queue is not None and settings.queue not in queues:
+        raise InputError(f"there is no queue {settings.queue[:80]!r}; {suggest(settings.queue[:80], queues)}")
+    if settings.resreq:
+        parse_resreq(settings.resreq)
+    _check_range("a priority", settings.priority or 0, -MAX_PRIORITY, MAX_PRIORITY)
+    _check_range("a time limit in nanoseconds", settings.limit_ns or 0, 0, MAX_DURATION_NS)
+
+
+def _check_request(request: Submit) -> None:
+    launch, indices = request.launch, request.indices
+    _check_range("the number of slots", request.slots, 1, MAX_SLOTS)
+    _check_range("a begin time in nanoseconds", request.begin_ns, 0, NEVER - 1)
+    _check_range("the number of an array's tasks", len(indices), 0, MAX_ARRAY_TASKS)
+    _check_range("an array's lowest index", min(indices, default=0), 0, NEVER)
+    _check_range("an array's throttle", request.throttle, 0, MAX_SLOTS)
+    parents = len(request.after) + len(request.after_any)
+    _check_range("an array's tasks times its parents", len(indices) * parents, 0, MAX_DEPENDENCIES)
+    _check_range("the length of a name", max(len(request.name), len(request.project)), 0, MAX_NAME)
+    _check_range("the length of a path", max(len(launch.cwd), len(launch.output)), 0, MAX_PATH)
+    _check_range("a umask", launch.umask, 0, 0o777)
+    if len(set(indices)) < len(indices):
+        raise InputError("an array names the same index twice")
+    if not launch.argv or not launch.argv[0]:
+        raise InputError("a job needs a command")
+    if not launch.cwd.startswith(b"/"):
+        raise InputError("a job's directory must be an absolute path")
+    if b"\0" in b"".join((*launch.argv, launch.cwd, launch.output)):
+        raise InputError("a job's command, directory and output cannot hold a NUL character")
+
+
+def _check_range(what: str, value: int, lowest: int, highest: int) -> None:
+    if not lowest <= value <= highest:
+        raise InputError(f"{what} must be from {lowest:,} to {highest:,}, not {value:,}")
+
+
+def _describe(request: Submit) -> Description:
+    launch = request.launch
+    words = [word[:_COMMAND_SHOWN].decode(errors="replace") for word in launch.argv[:_COMMAND_SHOWN]]
+    command = shlex.join(words)
+    shown = command if len(command) <= _COMMAND_SHOWN else command[:_COMMAND_SHOWN] + "..."
+    return Description(
+        request.name or os.path.basename(words[0])[:MAX_NAME], shown, launch.cwd, launch.output
+    )
