@@ -84,7 +84,7 @@ def test_what_is_written_reads_back_exactly(tmp_path):
         ("[queues.a]\nmax_time = 04:00:00", "a duration in quotes"),
         ("[queues.a]\nmax_time = '1h'\ndefault_time = '2h'", "must not be over max_time"),
         ("[queues.a]\npreempts = ['b']", "there is no queue 'b'"),
-        ("[queues.a]\npreempts = ['b']\n[queues.b]\npreempts = ['a']", "a preempts b preempts a"),
+        ("[queues.a]\npreempts = ['b']\n[queues.b]\npreempts = ['a']", "in a circle"),
         ("[queues.a]\nrun_windows = ['Mon-Fry']", "'fry' is not a day"),
         ("[queues.a]\nhosts = 'gpu9'\n[hosts.gpu1]\nslots = 1", "none of these hosts"),
         ("[[queues]]", "expected a table"),

@@ -116,6 +116,7 @@ def test_a_damaged_setting_is_refused_or_can_be_saved(data):
         (lambda: SWF + "1" * (3 << 20), "line is over the limit"),
         (lambda: '{"jobs": ' + "[" * 100_000, "not the JSON"),
         (lambda: "job_id,submit,runtime,array\n1,0,1,1-99999999\n", "limit of 1,000,000 tasks"),
+        (lambda: "job_id,submit,runtime,array\n" + "1,0,1,1-9999\n" * 300, "limit of 2,000,000 jobs"),
         (lambda: "JobID|JobName|Submit|Elapsed|NCPUS\n1" + "|" * 100_000, "separators too many"),
     ],
 )

@@ -11,7 +11,7 @@ from msgspec import Struct
 from xce.config.hosts import read_hosts, write_hosts
 from xce.config.policy import read_config, write_config
 from xce.config.section import Section, Table, suggest
-from xce.core.config import Config
+from xce.core.config import Config, check_references
 from xce.core.specs import HostSpec
 from xce.errors import InputError
 from xce.units import parse_size
@@ -110,7 +110,8 @@ def write_default_mem(cluster: Cluster) -> Table:
 
 
 def check_cluster(cluster: Cluster) -> None:
-    """Check what the policy and the hosts say of each other."""
+    """Check what the tables say of one another."""
+    check_references(cluster.config)
     for host in cluster.hosts:
         for name in (*host.resources, *host.attributes):
             if name in cluster.config.resources:

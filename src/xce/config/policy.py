@@ -114,20 +114,7 @@ def _read_queues(section: Section) -> tuple[QueueConfig, ...]:
             if victim not in queues:
                 problem = f"there is no queue {victim[:60]!r}; {suggest(victim, queues)}"
                 raise section.section(queue.name).error("preempts", problem)
-    if any(queue.preempts for queue in queues.values()):
-        _check_preemption_ends(queues, section)
     return tuple(queues.values()) or _DEFAULT.queues
-
-
-def _check_preemption_ends(queues: dict[str, QueueConfig], section: Section) -> None:
-    from graphlib import CycleError, TopologicalSorter
-
-    try:
-        TopologicalSorter({name: queue.preempts for name, queue in queues.items()}).prepare()
-    except CycleError as error:
-        circle = error.args[1][::-1]
-        problem = f"{' preempts '.join(circle)}, so jobs could displace one another for ever; remove a link"
-        raise section.section(circle[0]).error("preempts", problem) from None
 
 
 def _read_queue(name: str, queue: Section) -> QueueConfig:

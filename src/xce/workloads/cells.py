@@ -18,9 +18,11 @@ MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none",
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")
 _MEMO_SIZE = 200_000
+_PLAIN = re.compile(r"\d{1,24}(?:\.\d{1,24})?")
 _DECIMAL = re.compile(r"([+-]?)(\d{1,24}(?:\.\d{0,24})?|\.\d{1,24})(?:[eE]([+-]?\d\d?))?")
 _NUMERIC = re.compile(r"[+-]?[\d.,][\d.,'\u2019\s]*(?:[eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
 _CLOCK = r"(?:[T,\s]+(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d{1,9}))?)?\s*([AP]M)?)?"
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
 
@@ -79,6 +81,8 @@ def name(text: str) -> str:
 
 def decimal(text: str, unit: int) -> int:
     """Return a number such as `-1.5` or `2e3` times `unit`, exactly, rounding away from zero."""
+    if _PLAIN.fullmatch(text):
+        return scale(text, unit)
     match = _DECIMAL.fullmatch(text)
     if not match:
         raise InputError(f"{text[:40]!r} is not a number")
@@ -89,6 +93,8 @@ def decimal(text: str, unit: int) -> int:
 
 def number(text: str, unit: int) -> int:
     """Like `decimal`, but with a decimal comma or groups of thousands, where that is the only reading."""
+    if _PLAIN.fullmatch(text):
+        return scale(text, unit)
     plain = text.strip().replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
         options = f"{plain.replace(',', '')} or {plain.replace(',', '.')}"
@@ -125,7 +131,7 @@ def is_date(text: str) -> bool:
 def moment_ns(text: str) -> int:
     """Return a date, or a time counted from zero in seconds or with units."""
     plain = text.strip()
-    if _NUMERIC.fullmatch(plain) and not re.fullmatch(r"\d\d?\.\d\d?\.\d{4}", plain[:10]):
+    if _NUMERIC.fullmatch(plain) and not _DOTTED_DATE.match(plain):
         total_ns = number(plain, SECOND_NS)
     elif is_date(plain):
         total_ns = _date_ns(plain)

@@ -25,6 +25,7 @@ from xce.workloads.workload import CUT_AT_LIMIT, MAX_ID, POOL, Workload, check_s
 
 REQUIRED = ("job_id", "submit", "runtime")
 
+_NUMBER = re.compile(r"\s*([0-9]{1,18})(?:\.0+)?\s*")
 _SUMS = ("total", "totals", "grand total")
 
 
@@ -52,11 +53,7 @@ class _Row(Struct, gc=False):
 
 def _label(text: str) -> str:
     # A column of ids with gaps comes back from pandas or a spreadsheet as 7.0.
-    return (
-        str(int(match[1]))
-        if (match := re.fullmatch(r"\s*([0-9]{1,18})(?:\.0+)?\s*", text))
-        else cells.name(text)
-    )
+    return str(int(match[1])) if (match := _NUMBER.fullmatch(text)) else cells.name(text)
 
 
 def _labels(text: str) -> tuple[str, ...]:
@@ -192,9 +189,7 @@ def _read_rows(lines: Iterable[str], header: Header, assumptions: Counter[str]) 
                 f"line {number}: {len(texts)} cells under a header of {width}; "
                 f"mend or remove the line, and put quotes around a cell that holds {header.separator!r}"
             )
-        if texts[0].strip().lower() in _SUMS and header.keys[0] == "jobid":
-            raise InputError(f"line {number} looks like a row of totals; remove it, or rename the job")
-        if "".join(header.names[len(texts) :]):
+        if len(texts) < width and "".join(header.names[len(texts) :]):
             assumptions["the row has fewer cells than the header: the rest are taken as empty"] += 1
         texts += [""] * (width - len(texts))
         row = _Row(number)
@@ -204,11 +199,13 @@ def _read_rows(lines: Iterable[str], header: Header, assumptions: Counter[str]) 
                     setattr(row, column, value)
             except InputError as error:
                 raise InputError(f"line {number}, {column}: {error}") from None
+        if row.job_id.lower() in _SUMS:
+            raise InputError(f"line {number} looks like a row of totals; remove it, or rename the job")
         if not row.job_id or row.submit < 0:
             raise InputError(f"line {number}: every job needs a job_id and a submit time")
         rows.append(row)
-        tasks += _size(row)
-        check_size(tasks)
+        tasks += _size(row) - 1
+        check_size(len(rows) + tasks, tasks)
     doubts.check()
     return rows
 

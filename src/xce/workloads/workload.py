@@ -12,6 +12,7 @@ from xce.errors import InputError
 
 POOL = "pool"  # the name of the one host of a machine that is only a number of slots
 MAX_JOBS = 10_000_000
+MAX_RANGE_TASKS = 2_000_000  # jobs written as ranges of tasks, which cost the file next to nothing
 MAX_ID = 1 << 53
 CUT_AT_LIMIT = "ran past the time limit: cut at the limit"
 
@@ -64,6 +65,8 @@ def submission_order(jobs: list[JobSpec]) -> list[int]:
     return rows
 
 
-def check_size(jobs: int) -> None:
+def check_size(jobs: int, range_tasks: int = 0) -> None:
+    if range_tasks > MAX_RANGE_TASKS:
+        raise InputError(f"the ranges of array tasks add up to over the limit of {MAX_RANGE_TASKS:,} jobs")
     if jobs > MAX_JOBS:
         raise InputError(f"over the limit of {MAX_JOBS:,} jobs; take a shorter period")

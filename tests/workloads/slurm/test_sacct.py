@@ -98,7 +98,7 @@ def test_memory_in_every_spelling(load, columns, mem_mib):
 
 @pytest.mark.parametrize("gpus", ["gres/gpu=4,gres/gpu:a100=4", "gres/gpu:a100=3,gres/gpu:v100=1"])
 def test_gpus_are_counted_once(load, gpus):
-    (job,) = load(dump({"AllocTRES": f"cpu=4,{gpus},gres/gpumem=80G,node=2"})).jobs
+    (job,) = load(dump({"AllocTRES": f"cpu=4,energy=77,{gpus},gres/gpumem=80G,node=2"})).jobs
     assert (in_all(job, "gpus"), parse_resreq(job.resreq).span_count) == (4, 2)
 
 

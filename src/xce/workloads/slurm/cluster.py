@@ -219,13 +219,13 @@ def _policy(settings: dict[str, str], queues: tuple[QueueConfig, ...], notes: li
         tested = re.search(r"bf_max_job_test=(\d{1,9})", settings.get("schedulerparameters", "").lower())
         depth = max(1, min(int(tested[1]), MAX_BACKFILL_DEPTH)) if tested else config.backfill_depth
         config = replace(config, backfill=Backfill.CONSERVATIVE, backfill_depth=depth)
-        notes.append(f"Slurm's backfill is modelled as conservative, for {depth} jobs, in every session.")
+        notes.append(f"Slurm's backfill is read as conservative, {depth} deep, unless you choose another.")
     if "basic" not in settings.get("prioritytype", "").lower() and _number(
         settings, "priorityweightfairshare"
     ):
         half_life_ns = values.duration_ns(settings.get("prioritydecayhalflife", "7-0")) or MAX_DURATION_NS
         config = replace(config, job_pick_plugin="builtin_fairshare", fairshare_half_life_ns=half_life_ns)
         notes.append(
-            "Multifactor priority is modelled as fair share alone, with equal shares for all accounts."
+            "Multifactor priority is read as builtin_fairshare with equal shares, unless you choose another."
         )
     return config

@@ -10,11 +10,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from xce.config.hostnames import MAX_HOSTS
 from xce.errors import InputError
 
 MAX_INCLUDES = 200
 MAX_INCLUDED_CHARACTERS = 16 << 20
-MAX_KEYS = 1000  # in one record
+MAX_KEYS = 1000  # different ones
+MAX_RECORD_KEYS = 100
 
 _KINDS = ("nodename", "partitionname", "nodeset", "downnodes", "frontendname")
 _PAIR = re.compile(r'(?<!\S)(\w+)[ \t]*=(?:[ \t]*"([^"]*)"|[ \t]*+(?!\w+=)(\S*)|(\S*))')
@@ -60,7 +62,12 @@ class Description:
         elif record.values[kind].upper() == "DEFAULT" and not self.from_scontrol:
             self._defaults[kind] |= record.values
         else:
-            self.records[kind].append(Record(record.where, self._defaults[kind] | record.values))
+            values = self._defaults[kind] | record.values
+            if len(values) > MAX_RECORD_KEYS or len(self.records[kind]) == MAX_HOSTS:
+                raise InputError(
+                    f"{record.where}: over the limit of {MAX_HOSTS:,} lines of {MAX_RECORD_KEYS} keys"
+                )
+            self.records[kind].append(Record(record.where, values))
 
     def _include(self, name: str, where: str) -> None:
         """Read an included file. A copy of slurm.conf usually has it alongside, not where the line says."""

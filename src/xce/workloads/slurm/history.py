@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from xce.arrays import Array, parse_array
+from xce.arrays import parse_array
 from xce.core.specs import JobSpec, JobState
 from xce.errors import InputError
 from xce.units import HOUR_NS, SECOND_NS
@@ -31,6 +31,7 @@ _OUTCOMES = {
 }
 _WHY_NEVER_RAN = {"PENDING": "still pending", "CANCELLED": "cancelled before it started"}
 _NO_NODE = frozenset(["None assigned", "(null)"])
+_ENERGY = re.compile(r"energy=\d+,?")
 _LABEL = re.compile(r"\s*([0-9]{1,15})(?:_[0-9]+|\+[0-9]+|_\[(.*))?\+?\s*")
 
 
@@ -62,6 +63,7 @@ class History:
             column("alloccpus", "ncpus"), column("reqcpus"), column("nnodes", "allocnodes"), column("reqmem"),
             column("alloctres"), column("reqtres"), column("allocgres", "reqgres"),
         )  # fmt: skip
+        self._tres_column = column("alloctres")
         self._suspended_column = column("suspended")
         self._has_start = "start" in keys
 
@@ -78,8 +80,9 @@ class History:
         self._labels: list[str] = []
         self._outcomes: list[JobState] = []
         self._needs = {"": Needs()}
-        self._arrays: dict[str, Array] = {}  # by the text of the ranges
-        self._array_tasks = 0
+        self._arrays: dict[str, tuple[int, int]] = {}  # tasks and throttle, by the text of the ranges
+        self._tasks_counted = 0
+        self._range_tasks = 0
         self._throttles: dict[str, int] = {}  # by the array's id
         self._clusters: set[str] = set()
         self._skipped: Counter[str] = Counter()
@@ -102,14 +105,13 @@ class History:
     def _read_row(self, label: str, row: list[str]) -> None:
         raw_id, state, submit, eligible, start, end, elapsed, limit, nodes = self._cells(row)
         label = label.strip()
-        indices: tuple[int, ...] = ()
+        ranges, jobs = "", 1
         if label.isdecimal() and len(label) < 16:
             job_id = int(label)
         else:
             if label.endswith("+") and self._is_cut_step(raw_id, row):
                 return
-            job_id, indices = self._tasks(label)
-        jobs = len(indices) or 1
+            job_id, ranges, jobs = self._parse_label(label)
         if raw_id != label and raw_id.strip().isdecimal() and len(raw_id) < 16:
             job_id = int(raw_id)
         state = self._states[state]
@@ -128,6 +130,8 @@ class History:
             if end_ns < 0 and not run_ns:
                 self._skipped["no end or elapsed time"] += jobs
                 return
+        if "energy=" in row[self._tres_column]:  # it would make each job's size a new one to parse
+            row[self._tres_column] = _ENERGY.sub("", row[self._tres_column])
         size = self._sizes[self._size_cells(row)]
         if not size.slots:
             raise InputError("the job ran, but the row does not say on how many CPUs")
@@ -137,7 +141,7 @@ class History:
         if self._occupancy:
             ended_ns = end_ns if start_ns <= end_ns < start_ns + run_ns else start_ns + run_ns
             self._occupancy.add(queue, nodes, start_ns, ended_ns, size.slots, size.needs)
-        for task in [f"{label.partition('_')[0]}_{index}" for index in indices] if indices else (label,):
+        for task in self._task_labels(label, ranges) if ranges else (label,):
             self._note_doubts(state, run_ns, limit_ns, size)
             self._jobs.append(
                 JobSpec(job_id, submit_ns, size.slots, limit_ns, user, queue, project, 0, size.resreq)
@@ -156,32 +160,39 @@ class History:
             raise InputError("the JobID is cut short, so this may be a job or a step")
         return not any(self._owner_cells(row)[:2])
 
-    def _tasks(self, label: str) -> tuple[int, tuple[int, ...]]:
-        """Return the number in a JobID, and its indices if it stands for several tasks: `9_[1-3%2]`."""
+    def _parse_label(self, label: str) -> tuple[int, str, int]:
+        """Return the number in a JobID, its ranges if it is like `9_[1-3%2]`, and how many jobs it is."""
         match = _LABEL.fullmatch(label)
         if not match:
             raise InputError(f"{label[:40]!r} is not a JobID")
         ranges = match[2]
         if ranges is None:
-            return int(match[1]), ()
+            return int(match[1]), "", 1
         if ranges.endswith("+") or "..." in ranges or not ranges.endswith("]"):
             self._assumed["an array's list of waiting tasks is cut short: only those shown are counted"] = 0
             ranges = re.sub(r"(?:^|[-,:%])\d*(?:\+|\.\.\..*)?$", "", ranges) or "0"
         if ranges not in self._arrays:
-            self._arrays[ranges] = parse_array(ranges)
-            self._array_tasks += len(self._arrays[ranges].indices)
-            check_size(self._array_tasks)
-        array = self._arrays[ranges]
-        if array.throttle:
-            self._throttles[match[1]] = array.throttle
-        return int(match[1]), array.indices
+            array = parse_array(ranges)
+            self._arrays[ranges] = len(array.indices), array.throttle
+            self._tasks_counted += len(array.indices)
+            check_size(self._tasks_counted)
+        tasks, throttle = self._arrays[ranges]
+        if throttle:
+            self._throttles[match[1]] = throttle
+        return int(match[1]), ranges, tasks
+
+    def _task_labels(self, label: str, ranges: str) -> list[str]:
+        indices = parse_array(ranges).indices
+        self._range_tasks += len(indices)
+        check_size(len(self._jobs), self._range_tasks)
+        return [f"{label.partition('_')[0]}_{index}" for index in indices]
 
     def _ran(self, state: str, nodes: str, end: str, start: str, row: list[str]) -> bool:
         """Say whether a job of no length ran. Older Slurm gives a start to one cancelled in the queue."""
         if nodes.strip():
             return nodes.strip() not in _NO_NODE
-        if "alloctres" in self._keys and start == end:
-            return bool(row[self._keys.index("alloctres")].strip())
+        if self._tres_column >= 0 and start == end:
+            return bool(row[self._tres_column].strip())
         return state != "CANCELLED" or (self._has_start and start != end)
 
     def _run_between(self, start_ns: int, end_ns: int, row: list[str]) -> int:

@@ -62,6 +62,8 @@ def duration_ns(text: str, bare_unit_ns: int = MINUTE_NS) -> int:
 def count(text: str) -> int:
     """Read a number of CPUs or nodes, where `2K` is 2,048. An empty cell is 0."""
     plain = text.strip().upper()
+    if plain.isdecimal() and len(plain) < 9:
+        return int(plain)
     if plain.endswith("K"):
         return min(cells.number(plain[:-1], 1024), MAX_SLOTS)
     return cells.integer(plain, 0, MAX_SLOTS) if plain else 0
@@ -104,16 +106,12 @@ def job_size(
     cpus: str, asked_cpus: str, nodes: str, reqmem: str, given: str, asked: str, gres: str
 ) -> tuple[int, Needs]:
     """Return a job's slots and other needs. What it was `given` (TRES) counts before what it `asked`."""
-    tres = parse_tres(asked) | parse_tres(given)
+    allocated = parse_tres(given)
+    tres = parse_tres(asked) | allocated
     # From 1,000 up sacct may round a count to 1.50K, but never in the TRES.
-    slots = (
-        count(parse_tres(given).get("cpu", ""))
-        or count(cpus)
-        or count(asked_cpus)
-        or count(tres.get("cpu", ""))
-    )
+    slots = count(allocated.get("cpu", "")) or count(cpus) or count(asked_cpus) or count(tres.get("cpu", ""))
     hosts = max(
-        1, min(slots, count(parse_tres(given).get("node", "")) or count(nodes) or count(tres.get("node", "")))
+        1, min(slots, count(allocated.get("node", "")) or count(nodes) or count(tres.get("node", "")))
     )
     mem_mib = size_mib(tres["mem"]) if "mem" in tres else _requested_mib(reqmem, slots, hosts)
     if mem_mib > MAX_AMOUNT:

@@ -1,0 +1,18 @@
+import re
+
+from tests.manual import ROOT, blocks, run_page
+from xce.config.hosts import HOST_KEYS
+from xce.config.policy import QUEUE_KEYS, SCHEDULER_KEYS
+from xce.core.resreq import parse_resreq
+
+PAGE = "docs/configuration.md"
+
+
+def test_the_examples_run(tmp_path):
+    assert run_page(PAGE, tmp_path, {"XCE_DIR": str(tmp_path)}).count("3 jobs on") == 3
+    assert parse_resreq(blocks(PAGE, "text")[0]).span_count == 16
+
+
+def test_every_key_is_described():
+    described = re.findall(r"^\| `(\w+)` \|", (ROOT / PAGE).read_text(), re.MULTILINE)
+    assert {*SCHEDULER_KEYS, *QUEUE_KEYS, *HOST_KEYS} <= set(described)
