@@ -1,7 +1,8 @@
 """Runs variants through a `concurrent.futures` executor.
 
 A task carries its workload, its variant and the source of every plugin, so a worker needs the same
-version of XCE and no shared files. Local workers never outlive the process that started them.
+version of XCE and no shared files. Local workers get the workloads as they start instead, since
+pickling one takes a third as long as simulating it, and they never outlive the process that started them.
 """
 
 import multiprocessing
@@ -29,6 +30,8 @@ from xce.workloads.workload import Workload
 DASK_TIMEOUT_S = 10
 _PROGRESS_INTERVAL_S = 0.2
 
+_inherited: dict[float, Workload] = {}  # in a local worker: by load
+
 
 def run_variants(
     workloads: dict[float, Workload],
@@ -40,14 +43,17 @@ def run_variants(
 ) -> list[Schedule]:
     """Return each variant's schedule, in order. `workloads` are by load. The first failure is raised."""
     sources = {os.path.abspath(path): Path(path).read_bytes() for path in plugins}
-    pickled = {
-        load: pickle.dumps(replace(workload, real_start_ns=None)) for load, workload in workloads.items()
-    }
     with ExitStack() as stack:
-        executor = executor or stack.enter_context(_local_executor(len(variants)))
+        pickled = {}
+        if executor is None:
+            executor = stack.enter_context(_local_executor(len(variants), workloads))
+        else:
+            pickled = {
+                load: pickle.dumps(replace(one, real_start_ns=None)) for load, one in workloads.items()
+            }
         futures = []
         for variant in variants:
-            task = (pickled[variant.load], cloudpickle.dumps(variant), sources, detail)
+            task = (pickled.get(variant.load), cloudpickle.dumps(variant), sources, detail)
             futures.append(executor.submit(_run_task, xce.__version__, *task))
             stack.callback(futures[-1].cancel)
         unfinished = set(futures)
@@ -88,10 +94,12 @@ def dask_executor(address: str, warn: Callable[[str], None]) -> Iterator[Executo
 
 
 @contextmanager
-def _local_executor(tasks: int) -> Iterator[Executor]:
+def _local_executor(tasks: int, workloads: dict[float, Workload]) -> Iterator[Executor]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(min(tasks, cores), initializer=_follow_parent) as executor:
+    with ProcessPoolExecutor(
+        min(tasks, cores), initializer=_start_local_worker, initargs=(workloads,)
+    ) as executor:
         try:
             yield executor
         except BrokenProcessPool:
@@ -102,20 +110,25 @@ def _local_executor(tasks: int) -> Iterator[Executor]:
             raise
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does, however it does."""
+def _start_local_worker(workloads: dict[float, Workload]) -> None:
+    """Keep the workloads, leave Ctrl-C to the parent, and end when it does, however it does."""
 
     def exit_after_parent() -> None:
         if parent := multiprocessing.parent_process():
             parent.join()
             os._exit(1)
 
+    _inherited.update(workloads)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=exit_after_parent, daemon=True).start()
 
 
 def _run_task(
-    version: str, workload: bytes, variant: bytes, sources: dict[str, bytes], detail: bool
+    version: str,
+    pickled_workload: bytes | None,
+    pickled_variant: bytes,
+    sources: dict[str, bytes],
+    detail: bool,
 ) -> Schedule:
     if version != xce.__version__:
         raise XceError(f"a worker has XCE {xce.__version__}; install {version} on every worker")
@@ -128,4 +141,6 @@ def _run_task(
                 path.parent.mkdir()
                 path.write_bytes(source)
             plugins.append(str(path))
-        return run_variant(pickle.loads(workload), pickle.loads(variant), plugins, detail)
+        variant = pickle.loads(pickled_variant)
+        workload = pickle.loads(pickled_workload) if pickled_workload else _inherited[variant.load]
+        return run_variant(workload, variant, plugins, detail)
