@@ -32,6 +32,7 @@ COMPILED = [
     "pickers/index.py",
     "pickers/keyed.py",
     "sim/cluster.py",
+    "workloads/swf.py",
 ]
 
 guard = runpy.run_path("src/xce/compiled.py")

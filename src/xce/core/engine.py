@@ -37,7 +37,6 @@ from xce.core.resources import Host
 from xce.core.seats import Seats
 from xce.core.session import Session
 from xce.core.snapshot import INTERNAL_VERSION, Internal, LedgerNotes, PickerState, Snapshot
-from xce.core.specs import HostSpec
 from xce.core.windows import Windows
 from xce.errors import InputError
 
@@ -236,10 +235,7 @@ class Core:
             self._reconfigure(self.config)
 
     def _change_host(self, event: HostClose | HostLoss) -> None:
-        host = self.hosts.by_name.get(event.host)
-        if host is None:
-            host = self.hosts.push(HostSpec(event.host, 0))
-            host.lost = True
+        host = self.hosts.named(event.host)
         if isinstance(event, HostClose):
             self.hosts.set_state(host, closed=event.closed, lost=host.lost)
         else:

@@ -137,6 +137,7 @@ class Holds:
 
     def __init__(self) -> None:
         self.latest_first: Final[list[Hold]] = []
+        self.slots = 0
         self._unlimited = 0
 
     def planned_end(self, start_ns: int, limit_ns: int) -> int:
@@ -147,9 +148,11 @@ class Holds:
 
     def add(self, hold: Hold) -> None:
         self.latest_first.insert(self._position(hold), hold)
+        self.slots += hold.job.slots
 
     def remove(self, hold: Hold) -> None:
         self.latest_first.pop(self._position(hold))
+        self.slots -= hold.job.slots
 
     def _position(self, hold: Hold) -> int:
         low, high = 0, len(self.latest_first)

@@ -15,7 +15,7 @@ from xce.core.jobs import CLAIMING, GATED, GONE, READY, RUNNING, Hold, Holds, Jo
 from xce.core.reasons import Cause, Reason, reason
 from xce.core.resources import Holding
 from xce.core.seats import Seats
-from xce.core.specs import NEVER, HostSpec, JobSpec, JobState, RunningJob, Share
+from xce.core.specs import NEVER, JobSpec, JobState, RunningJob, Share
 
 PENDING: Final = JobState.PENDING
 DONE: Final = JobState.DONE
@@ -59,10 +59,7 @@ class Ledger:
         demand = job.job_class.demand
         holdings = []
         for share in record.shares:
-            host = self.hosts.by_name.get(share.host)
-            if host is None:
-                host = self.hosts.push(HostSpec(share.host, 0))
-                self.hosts.set_state(host, closed=False, lost=True)
+            host = self.hosts.named(share.host)
             holding = Holding(host, share.slots, demand.needs)
             holding.gpus = share.gpus
             host.busy_gpus.update(share.gpus)
@@ -232,10 +229,11 @@ class Ledger:
 
     def _count(self, job: Job, sign: int) -> None:
         queue = job.job_class.queue
-        queue.slots += sign * job.slots
+        slots = job.slots if sign > 0 else -job.slots
+        queue.slots += slots
         if queue.max_slots_per_user:
             user = job.job_class.user
-            queue.slots_by_user[user] = queue.slots_by_user.get(user, 0) + sign * job.slots
+            queue.slots_by_user[user] = queue.slots_by_user.get(user, 0) + slots
         if job.array_id:
             self.arrays[job.array_id].holding += sign
 
@@ -247,7 +245,7 @@ def shares_of(holdings: list[Holding]) -> tuple[Share, ...]:
         if not holding.needs:
             shares.append(Share(holding.host.name, holding.slots))
         elif holding.slots:
-            shares.append(Share(holding.host.name, holding.slots, holding.amount("mem"), holding.gpus))
+            shares.append(Share(holding.host.name, holding.slots, holding.amount("mem"), holding.gpus or ()))
     return tuple(shares)
 
 

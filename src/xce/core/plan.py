@@ -3,74 +3,95 @@
 What a host has free only falls when a reservation on it begins, so each such moment leaves a `Mark`, and
 a job fits for its whole length if it fits at its start and at each mark that it would cross.
 
-Blocked jobs are planned only once some later job could start, since until then the plan decides nothing.
-A job past its limit is planned to end at once. Jobs with no limit are planned to end after all others,
-oldest first, so that a job that waits for them keeps its claim on the hosts of the oldest.
+Blocked jobs are booked only as far as is needed to judge a later job that fits now; the outcome is the
+same as if each had been booked at once. A job past its limit is planned to end at once. Jobs with no limit
+are planned to end after all others, oldest first, so a job that waits for them keeps the oldest's hosts.
 """
 
 from __future__ import annotations
 
 from typing import Final
 
-from xce.core.hosts import Hosts, in_preferred_order
+from mypy_extensions import mypyc_attr
+
+from xce.core.hosts import Hosts
 from xce.core.jobs import FAR, Holds, Job
 from xce.core.resources import Demand, Holding, Host, Mark, Placement
 from xce.core.specs import NEVER
+from xce.core.trial import Trial
 
 
-class Booking:
-    def __init__(self, job: Job, start_ns: int, holdings: list[Holding]) -> None:
-        self.job: Final = job
-        self.start_ns: Final = start_ns
-        self.holdings: Final = holdings
-
-
+@mypyc_attr(acyclic=True)
 class Change:
-    """The start (`sign` -1) or the end (+1) of a reservation."""
+    """The start (`sign` -1) or the end (+1) of a job's reservation."""
 
-    def __init__(self, at_ns: int, holdings: list[Holding], sign: int) -> None:
+    def __init__(self, job_id: int, at_ns: int, holdings: list[Holding], sign: int) -> None:
+        self.job_id: Final = job_id
         self.at_ns: Final = at_ns
         self.holdings: Final = holdings
         self.sign: Final = sign
 
 
 class Plan:
-    def __init__(self, hosts: Hosts, holds: Holds) -> None:
+    def __init__(self, hosts: Hosts, holds: Holds, strict: bool) -> None:
         self.hosts: Final = hosts
         self.holds: Final = holds
+        self.strict: Final = strict  # blocked jobs keep every host that they could use, instead of reserving
         self.now_ns = 0
-        self.strict = False  # blocked jobs keep every host that they could use, instead of reserving
         self.blocked: Final[list[Job]] = []
-        self.bookings: Final[list[Booking]] = []
-        self._planned = 0  # how many of `blocked` have been planned
+        self.bookings: Final[list[Change]] = []  # the starts, in the order of `blocked`
+        self.jobs_booked = 0  # over all sessions: a count of work
+        self._booked = 0  # how many of `blocked` have been booked, or found no time
         self._changes: Final[list[Change]] = []  # earliest first
+        self._horizon_ns = 0  # when there are first enough slots for the first blocked job; 0: not known
+        self._horizon_spare = 0  # how many more there are then
+
+    def backfill(self, job: Job, preferred: list[Holding]) -> list[Holding] | None:
+        """Place a job behind the blocked ones, given where it would go if there were none."""
+        demand = job.job_class.demand
+        end_ns = end_of(self.now_ns, job.limit_ns)
+        if self.strict:
+            return self.place_now(demand, end_ns)
+        first = self.blocked[0].job_class.demand
+        if self._horizon_ns == 0:
+            self._find_horizon(first.slots)
+        if end_ns <= self._horizon_ns:
+            if len(self.blocked) == 1:
+                return preferred
+        elif demand.slots > self._horizon_spare and self._any_slots_will_do(first):
+            return None
+        while True:  # each booking can only take more away, so the first refusal stands
+            self._book_until(2 * self._booked + 1)
+            holdings = self.place_now(demand, end_ns)
+            if holdings is None or self._booked == len(self.blocked):
+                return holdings
 
     def book_blocked(self) -> None:
-        while self._planned < len(self.blocked) and not self.strict:
-            self._reserve(self.blocked[self._planned])
-            self._planned += 1
+        if not self.strict:
+            self._book_until(len(self.blocked))
 
     def unbook(self) -> None:
         """Take the marks off the hosts. The blocked jobs can be booked again."""
-        if self._planned:
+        self._horizon_ns = 0
+        if self._booked:
             for booking in self.bookings:
                 for holding in booking.holdings:
                     holding.host.marks.clear()
             self.bookings.clear()
             self._changes.clear()
-            self._planned = 0
+            self._booked = 0
 
     def place_now(self, demand: Demand, end_ns: int) -> list[Holding] | None:
         """Place a job that would run until `end_ns`. With an end of 0, blocked jobs are ignored."""
         hosts = self.hosts
         if demand.order:
-            return self.place(demand, in_preferred_order(hosts.ordered, demand), self.now_ns, end_ns)
+            return self.place(demand, hosts.sort(hosts.ordered, demand), self.now_ns, end_ns)
         placement = Placement(demand)
         at = 0
         while at < len(hosts.ordered):
             host = hosts.ordered[at]
             if host.filed_slots < demand.small:
-                at = hosts.position(host.gpus, demand.small, "")
+                at = hosts.position(host.gpus, demand.small, 0)
             elif placement.offer(host, self._usable(demand, host, self.now_ns, end_ns)):
                 return self._with_shared(placement, self.now_ns, end_ns)
             else:
@@ -84,23 +105,47 @@ class Plan:
                 return self._with_shared(placement, start_ns, end_ns)
         return None
 
-    def spend(self, holdings: list[Holding], start_ns: int, end_ns: int) -> None:
-        """Take from each mark in this time what these holdings use."""
-        for holding in holdings:
-            for mark in holding.host.marks:
-                if start_ns <= mark.at_ns < end_ns:
-                    mark.spare.add(holding, -1)
+    def spend(self, job: Job, holdings: list[Holding]) -> None:
+        """Take from the plan what a job that starts now will use."""
+        end_ns = end_of(self.now_ns, job.limit_ns)
+        if end_ns > self._horizon_ns:
+            self._horizon_spare -= job.slots
+        if self._booked:
+            _spend(holdings, self.now_ns, end_ns)
 
     def bound_ns(self, limit_ns: int) -> int:
-        """Return the shortest limit that crosses all the reservations that `limit_ns` does."""
+        """Return the shortest limit that crosses all the known reservations that `limit_ns` does."""
         end_ns = end_of(self.now_ns, limit_ns)
-        latest_ns = 0
+        latest_ns = self._horizon_ns if self._horizon_ns < end_ns else 0
         for booking in self.bookings:
-            if latest_ns < booking.start_ns < end_ns:
-                latest_ns = booking.start_ns
+            if latest_ns < booking.at_ns < end_ns:
+                latest_ns = booking.at_ns
         if latest_ns >= FAR:
             return NEVER
         return latest_ns - self.now_ns + 1 if latest_ns else 0
+
+    def _find_horizon(self, slots: int) -> None:
+        """Count slots alone, which is quick. No reservation for that many can begin sooner."""
+        holds = self.holds.latest_first
+        free, at_ns, at = self.hosts.free_slots, self.now_ns + 1, len(holds) - 1
+        while at >= 0:
+            hold = holds[at]
+            if hold.end_ns > at_ns:
+                if free >= slots:
+                    break
+                at_ns = hold.end_ns
+            free += hold.job.slots
+            at -= 1
+        self._horizon_ns, self._horizon_spare = at_ns, free - slots
+
+    def _any_slots_will_do(self, demand: Demand) -> bool:
+        """Say whether the demand's reservation must begin at the horizon, and no later."""
+        hosts = self.hosts
+        return (
+            (demand.flexible or len(hosts.by_rank) == 1)
+            and not (demand.needs or demand.shared_needs or demand.filter is not None)
+            and hosts.free_slots + self.holds.slots == hosts.available_slots
+        )
 
     def _usable(self, demand: Demand, host: Host, start_ns: int, end_ns: int) -> int:
         usable = demand.usable(host, host.free)
@@ -110,11 +155,10 @@ class Plan:
             for job in self.blocked:
                 if job.job_class.demand.could_use(host):
                     return 0
-        for mark in host.marks:
-            if mark.at_ns >= end_ns or usable == 0:
-                break
-            if mark.at_ns > start_ns:
-                usable = min(usable, demand.usable(host, mark.spare))
+        at = host.first_mark_after(start_ns)
+        while usable and at < len(host.marks) and host.marks[at].at_ns < end_ns:
+            usable = min(usable, demand.usable(host, host.marks[at]))
+            at += 1
         return usable
 
     def _with_shared(self, placement: Placement, start_ns: int, end_ns: int) -> list[Holding] | None:
@@ -125,7 +169,7 @@ class Plan:
         if pool.free.lacks(needs, 0):
             return None
         for mark in pool.marks:
-            if start_ns < mark.at_ns < end_ns and mark.spare.lacks(needs, 0):
+            if start_ns < mark.at_ns < end_ns and mark.lacks(needs, 0):
                 return None
         if self.strict and end_ns:
             kept = [need.name for job in self.blocked for need in job.job_class.demand.shared_needs]
@@ -134,9 +178,19 @@ class Plan:
         placement.holdings.append(Holding(pool, 0, needs))
         return placement.holdings
 
-    def _reserve(self, job: Job) -> None:
-        """Walk through the coming ends of holds and changes of the plan, until the job fits."""
-        trial = Trial(self, job.job_class.demand)
+    def _book_until(self, count: int) -> None:
+        count = min(count, len(self.blocked))
+        while self._booked < count:
+            self._book_next(count)
+
+    def _book_next(self, count: int) -> None:
+        """Walk through the coming ends of holds and changes of the plan, until the next blocked job fits.
+
+        The job after it cannot start sooner if it is of the same class and no shorter, so the walk goes on.
+        """
+        job = self.blocked[self._booked]
+        demand = job.job_class.demand
+        trial = Trial(self.hosts, demand)
         holds, changes = self.holds.latest_first, self._changes
         next_hold, next_change = len(holds) - 1, 0
         while next_hold >= 0 or next_change < len(changes):
@@ -149,29 +203,33 @@ class Plan:
             while next_change < len(changes) and changes[next_change].at_ns == at_ns:
                 trial.change(changes[next_change].holdings, changes[next_change].sign)
                 next_change += 1
-            if trial.may_fit():
-                end_ns = end_of(at_ns, job.limit_ns)
-                holdings = trial.place(at_ns, end_ns)
-                if holdings is not None:
-                    self._book(Booking(job, at_ns, holdings), end_ns)
+            if not trial.may_fit():
+                continue
+            holdings = self.place(demand, trial.candidates(), at_ns, end_of(at_ns, job.limit_ns))
+            if holdings is not None:
+                self._book(job, at_ns, holdings)
+                after = self.blocked[self._booked + 1] if self._booked + 1 < count else None
+                if after is None or after.job_class is not job.job_class or after.limit_ns < job.limit_ns:
                     break
+                job = after
+                self._booked += 1
+        self._booked += 1
         trial.undo()
 
-    def _book(self, booking: Booking, end_ns: int) -> None:
-        """Enter a reservation, while the trial shows the hosts as they are when it starts."""
-        start_ns = booking.start_ns
-        for holding in booking.holdings:
-            marks = holding.host.marks
-            at = len(marks)
-            while at and marks[at - 1].at_ns > start_ns:
-                at -= 1
-            if at == 0 or marks[at - 1].at_ns != start_ns:
-                marks.insert(at, Mark(start_ns, holding.host.free.copy()))
-        self.spend(booking.holdings, start_ns, end_ns)
-        self.bookings.append(booking)
-        self._insert(Change(start_ns, booking.holdings, -1))
+    def _book(self, job: Job, start_ns: int, holdings: list[Holding]) -> None:
+        """Enter a reservation, while a trial shows the hosts as they are when it starts."""
+        for holding in holdings:
+            host = holding.host
+            at = host.first_mark_after(start_ns)
+            if at == 0 or host.marks[at - 1].at_ns != start_ns:
+                host.marks.insert(at, Mark(start_ns, host.free))
+        end_ns = end_of(start_ns, job.limit_ns)
+        _spend(holdings, start_ns, end_ns)
+        self.jobs_booked += 1
+        self.bookings.append(Change(job.id, start_ns, holdings, -1))
+        self._insert(self.bookings[-1])
         if end_ns != NEVER:
-            self._insert(Change(end_ns, booking.holdings, 1))
+            self._insert(Change(job.id, end_ns, holdings, 1))
 
     def _insert(self, change: Change) -> None:
         at = len(self._changes)
@@ -180,56 +238,15 @@ class Plan:
         self._changes.insert(at, change)
 
 
-class Trial:
-    """Asks "would it fit if ...?" by changing what hosts have free, until `undo`."""
-
-    def __init__(self, plan: Plan, demand: Demand) -> None:
-        self.plan: Final = plan
-        self.demand: Final = demand
-        self._hosts: Final[list[Host]] = []  # those changed, and those that were usable anyway
-        self._usable = 0  # slots, over all hosts and ignoring marks
-        for host in plan.hosts.ordered:
-            usable = demand.usable(host, host.free)
-            if usable:
-                self._usable += usable
-                self._include(host)
-
-    def change(self, holdings: list[Holding], sign: int) -> None:
-        demand = self.demand
-        for holding in holdings:
-            host = holding.host
-            if host.available():
-                if host.actual is None:
-                    self._include(host)
-                self._usable -= demand.usable(host, host.free)
-                host.free.add(holding, sign)
-                self._usable += demand.usable(host, host.free)
-
-    def may_fit(self) -> bool:
-        demand = self.demand
-        if self._usable < demand.slots:
-            return False
-        return not (demand.shared_needs and self.plan.hosts.pool.free.lacks(demand.shared_needs, 0))
-
-    def place(self, start_ns: int, end_ns: int) -> list[Holding] | None:
-        demand = self.demand
-        hosts = self._hosts
-        if len(hosts) > 1:
-            hosts = in_preferred_order([host for host in hosts if demand.usable(host, host.free)], demand)
-        return self.plan.place(demand, hosts, start_ns, end_ns)
-
-    def undo(self) -> None:
-        for host in self._hosts:
-            if host.actual is not None:
-                host.free = host.actual
-                host.actual = None
-
-    def _include(self, host: Host) -> None:
-        host.actual = host.free
-        host.free = host.free.copy()
-        self._hosts.append(host)
-
-
 def end_of(start_ns: int, limit_ns: int) -> int:
     """Return until when a job needs its hosts."""
     return NEVER if limit_ns == NEVER or start_ns >= FAR else start_ns + limit_ns
+
+
+def _spend(holdings: list[Holding], start_ns: int, end_ns: int) -> None:
+    for holding in holdings:
+        marks = holding.host.marks
+        at = holding.host.first_mark_after(start_ns - 1)
+        while at < len(marks) and marks[at].at_ns < end_ns:
+            marks[at].add(holding, -1)
+            at += 1

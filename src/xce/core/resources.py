@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from xce.core.resreq import Resreq, Span
 from xce.core.select import selects
 from xce.core.specs import ONLY_USER, HostSpec
@@ -24,6 +26,7 @@ class Need:
         return self.fixed + self.per_slot * slots
 
 
+@mypyc_attr(acyclic=True)
 class Amounts:
     """Slots and other resources. Free amounts are negative while a preemptor waits for its victims."""
 
@@ -31,14 +34,15 @@ class Amounts:
         self.slots = slots
         self.others = others
 
-    def copy(self) -> Amounts:
-        return Amounts(self.slots, self.others.copy() if self.others else self.others)
+    def copy_from(self, other: Amounts) -> None:
+        self.slots = other.slots
+        self.others = other.others.copy() if other.others else other.others
 
     def of(self, name: str) -> int:
         return self.slots if name == "slots" else self.others.get(name, 0)
 
     def add(self, holding: Holding, sign: int) -> None:
-        self.slots += sign * holding.slots
+        self.slots += holding.slots if sign > 0 else -holding.slots
         if holding.needs:
             self.others = self.others or {}  # copies share one empty dict
             for need in holding.needs:
@@ -65,32 +69,56 @@ class Amounts:
         return ""
 
 
-class Mark:
+@mypyc_attr(acyclic=True)
+class Mark(Amounts):
     """What a host has to spare at the moment when a reservation on it begins."""
 
     def __init__(self, at_ns: int, spare: Amounts) -> None:
         self.at_ns: Final = at_ns
-        self.spare: Final = spare
+        self.copy_from(spare)
 
 
 class Host:
     def __init__(self, spec: HostSpec) -> None:
         self.spec = spec
         self.name: Final = spec.name
-        self.total = Amounts(spec.slots, dict(spec.resources))
-        self.free = self.total.copy()
-        self.gpus = self.total.of("gpus")
-        self.busy_gpus: set[int] = set()
+        self.rank = 0  # its place in the order of names
+        self.total = Amounts(0, {})
+        self.gpus = 0
+        self.actual = Amounts(0, {})  # what is free
+        self.imagined: Final = Amounts(0, {})  # what a trial takes to be free
+        self.free = self.actual  # one of those two
+        self.trial_usable = 0
+        self.busy_gpus: Final[set[int]] = set()
         self.closed = False
         self.lost = False
         self.filed_slots = 0  # the free slots under which `Hosts.ordered` lists it; 0: it is not listed
-        self.marks: list[Mark] = []  # from this session's reservations, earliest first
-        self.actual: Amounts | None = None  # while a trial changes `free`, what is really free
+        self.marks: Final[list[Mark]] = []  # from this session's reservations, earliest first
 
     def available(self) -> bool:
         return not (self.closed or self.lost)
 
+    def resize(self, spec: HostSpec) -> None:
+        """Take new totals, and keep what jobs hold."""
+        old, new = self.total, Amounts(spec.slots, dict(spec.resources))
+        others = {
+            name: self.free.of(name) + new.of(name) - old.of(name) for name in self.free.others | new.others
+        }
+        self.free = self.actual = Amounts(self.free.slots + new.slots - old.slots, others)
+        self.spec, self.total, self.gpus = spec, new, new.of("gpus")
 
+    def first_mark_after(self, at_ns: int) -> int:
+        low, high = 0, len(self.marks)
+        while low < high:
+            middle = (low + high) >> 1
+            if self.marks[middle].at_ns <= at_ns:
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+
+@mypyc_attr(acyclic=True)
 class Holding:
     """What one job holds, or would hold, on one host."""
 
@@ -98,7 +126,7 @@ class Holding:
         self.host: Final = host
         self.slots: Final = slots
         self.needs: Final = needs
-        self.gpus: tuple[int, ...] = ()
+        self.gpus: tuple[int, ...] | None = None
 
     def amount(self, name: str) -> int:
         for need in self.needs:
@@ -181,6 +209,7 @@ class Demand:
         return self.usable(host, host.total) > 0
 
 
+@mypyc_attr(acyclic=True, free_list_len=1)
 class Placement:
     """Gathers the holdings for a demand from hosts that are offered in order of preference."""
 

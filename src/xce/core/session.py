@@ -13,7 +13,7 @@ from xce.core.config import Backfill, Config
 from xce.core.decisions import Cancel, Decision, Dispatch, Pend, Preempt, PreemptVictim
 from xce.core.jobs import ANY_LIMIT, FAR, Hold, Job, JobClass
 from xce.core.ledger import Ledger, shares_of
-from xce.core.plan import Plan, end_of
+from xce.core.plan import Plan
 from xce.core.preemption import Displacement, displace
 from xce.core.reasons import Cause, Reason, reason
 from xce.core.resources import Holding
@@ -30,8 +30,7 @@ class Session:
 
     def __init__(self, ledger: Ledger, config: Config) -> None:
         self.ledger: Final = ledger
-        self.plan: Final = Plan(ledger.hosts, ledger.holds)
-        self.plan.strict = config.backfill is Backfill.NONE
+        self.plan: Final = Plan(ledger.hosts, ledger.holds, strict=config.backfill is Backfill.NONE)
         depths = {Backfill.EASY: 1, Backfill.CONSERVATIVE: config.backfill_depth}
         self.depth: Final = depths.get(config.backfill, 0)
         self.number = 0
@@ -96,8 +95,8 @@ class Session:
         plan.book_blocked()
         reservations = [
             Reservation(
-                booking.job.id,
-                NEVER if booking.start_ns >= FAR else booking.start_ns,
+                booking.job_id,
+                NEVER if booking.at_ns >= FAR else booking.at_ns,
                 shares_of(booking.holdings),
             )
             for booking in plan.bookings
@@ -129,12 +128,10 @@ class Session:
             return self._pend(job, why, 0)
 
         plan = self.plan
-        demand = job_class.demand
         holdings = self._place_ignoring_plan(job_class)
         fits = holdings is not None
-        if fits and plan.blocked:
-            plan.book_blocked()
-            holdings = plan.place_now(demand, end_of(plan.now_ns, job.limit_ns))
+        if holdings is not None and plan.blocked:
+            holdings = plan.backfill(job, holdings)
         if holdings is not None:
             return _dispatch(self._occupy(job, holdings, claiming=False))
         if job_class.queue.preempts:
@@ -177,9 +174,7 @@ class Session:
         return holdings
 
     def _occupy(self, job: Job, holdings: list[Holding], claiming: bool) -> Hold:
-        plan = self.plan
-        if plan.bookings:
-            plan.spend(holdings, plan.now_ns, end_of(plan.now_ns, job.limit_ns))
+        self.plan.spend(job, holdings)
         hold = self.ledger.occupy(job, holdings, claiming)
         self.ledger.seats.of(job).dispatched(job)
         return hold

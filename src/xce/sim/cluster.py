@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from heapq import heappop, heappush
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from xce.config.windows import window_events
 from xce.core.decisions import Cancel, Decision, Dispatch, Preempt
 from xce.core.engine import Core
@@ -26,6 +28,7 @@ PROGRESS_EVERY: Final = 4096  # sessions
 IDLE_WINDOWS_NS: Final = 15 * DAY_NS  # windows repeat weekly, so a job that waits this long waits forever
 
 
+@mypyc_attr(acyclic=True)
 class Run:
     """One attempt at a job."""
 
