@@ -28,9 +28,19 @@ class Checked(click.types.StringParamType):
         return value
 
 
+class Bounded(click.types.IntParamType):
+    """A whole number in a range that is too wide to be worth showing in the help."""
+
+    def __init__(self, least: int, most: int) -> None:
+        self._range = click.IntRange(least, most)
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return int(self._range.convert(super().convert(value, param, ctx), param, ctx))
+
+
 DURATION = Checked("duration", parse_duration)
-PRIORITY = click.IntRange(-MAX_PRIORITY, MAX_PRIORITY)
-JOB_ID = click.IntRange(1, 10**18)
+PRIORITY = Bounded(-MAX_PRIORITY, MAX_PRIORITY)
+JOB_ID = Bounded(1, 10**18)
 
 
 def parse_ids(_ctx: click.Context, _param: click.Parameter, words: Iterable[str]) -> tuple[int, ...]:

@@ -47,13 +47,16 @@ def wait_and_report(
     bad_states = [state for state in counts if state is not JobState.DONE]
     lines: list[str] = []
     if total == 1 or bad_states:
-        lines += map(describe_state, client.jobs(*ids, states=bad_states, limit=_MOST_FAILURES))
+        named = client.jobs(*ids, states=bad_states, limit=_MOST_FAILURES)
+        lines += map(describe_state, named)
+        if total == 1 and named and named[0].start_ns:
+            lines.append(f"`xce logs {named[0].id}` prints its output.")
     if total > 1:
         lines.append(f"{total:,} jobs: " + ", ".join(f"{count:,} {state}" for state, count in counts.items()))
     if bad_states or not quiet:
         click.echo(printable("\n".join(lines)), err=quiet)
     if any(state in ACTIVE for state in counts):
-        raise XceError(f"stopped waiting after {timeout}")
+        raise XceError("the timeout has passed; the jobs go on")
     if bad_states:
         sys.exit(1)
 

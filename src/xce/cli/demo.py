@@ -62,6 +62,8 @@ class Tour:
             errors="replace",
             start_new_session=True,
         )
+        if self.signal and done.returncode == -self.signal:  # hit just before it had its own session
+            return self.run(line)
         if done.returncode:
             raise XceError(f"`{line}` failed; the demo's files are in {self.folder}\n{done.stdout.rstrip()}")
         return done.stdout
@@ -191,8 +193,9 @@ def _look_back(tour: Tour) -> None:
     tour.show(f"xcesched --sim {RECORDING} --sim-verify")
     tour.heading(
         "4. Ask what if",
-        "The same jobs and the same core again, under other policies. The cluster ran fcfs / easy: first come, "
-        "first served, with backfill. sjf puts the shortest time limit first. WAIT is the mean.",
+        "The same jobs and the same core again, under other policies. The cluster ran fcfs / easy: "
+        "first come, first served, with backfill. sjf puts the shortest time limit first. "
+        "WAIT is the mean.",
     )
     tour.show(
         f"xce simulate {RECORDING} --report {REPORT}\n"

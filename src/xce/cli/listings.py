@@ -8,7 +8,7 @@ from itertools import groupby
 
 import click
 
-from xce.cli.arguments import complete_job, job_argument, parse_ids
+from xce.cli.arguments import Bounded, complete_job, job_argument, parse_ids
 from xce.cli.base import json_option, printable
 from xce.cli.tables import print_json, print_table
 from xce.client import Client, JobInfo, JobState
@@ -35,7 +35,7 @@ _HEADERS = ("ID", "NAME", "USER", "QUEUE", "STATE", "SLOTS", "TIME", "WHERE OR W
 @click.option("-u", "--user", default="", metavar="NAME", help="Only this user's jobs.")
 @click.option(
     "--limit",
-    type=click.IntRange(0),
+    type=Bounded(0, 10**9),
     metavar="N",
     help=f"At most N jobs; 0 for all. A table on a terminal stops at {_TERMINAL_LIMIT:,}.",
 )
@@ -176,4 +176,6 @@ def why(job_id: int, as_json: bool) -> None:
     else:
         lines = [describe_state(job)]
     lines += [f"  {format_time(at_ns)}  {event}" for at_ns, event in job.history]
-    click.echo(printable("\n".join(lines)))
+    for line in map(printable, lines):
+        indent = " " * 18 if line.startswith(" ") else ""
+        click.echo(click.wrap_text(line, 80, subsequent_indent=indent))

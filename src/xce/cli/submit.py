@@ -8,13 +8,13 @@ import click
 from click.core import ParameterSource
 
 from xce.arrays import parse_array
-from xce.cli.arguments import DURATION, PRIORITY, Checked, complete_job, complete_queue, parse_ids
+from xce.cli.arguments import DURATION, PRIORITY, Bounded, Checked, complete_job, complete_queue, parse_ids
 from xce.cli.base import printable, warn
 from xce.client import Client, InputError
 from xce.client.scripts import find_program, read_script
 from xce.core.specs import MAX_SLOTS
 from xce.times import parse_time
-from xce.units import format_duration, format_size, parse_duration, parse_size
+from xce.units import counted, format_duration, format_size, parse_duration, parse_size
 
 if TYPE_CHECKING:
     from xce.wire.requests import Submitted
@@ -25,13 +25,11 @@ _PARENTS: Options = {"multiple": True, "metavar": "ID", "callback": parse_ids, "
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option(
-    "-n", "--slots", type=click.IntRange(1, MAX_SLOTS), metavar="N", help="Slots (CPUs); 1 if not given."
-)
+@click.option("-n", "--slots", type=Bounded(1, MAX_SLOTS), metavar="N", help="Slots (CPUs); 1 if not given.")
 @click.option("-q", "--queue", metavar="QUEUE", shell_complete=complete_queue, help="The queue to wait in.")
 @click.option("-R", "--resreq", metavar="TEXT", help="Other needs, such as 'select[ib] span[hosts=2]'.")
 @click.option("--mem", type=Checked("size", parse_size), help="Memory on each host, such as 4G.")
-@click.option("--gpus", type=click.IntRange(0, MAX_SLOTS), metavar="N", help="GPUs on each host.")
+@click.option("--gpus", type=Bounded(0, MAX_SLOTS), metavar="N", help="GPUs on each host.")
 @click.option("-t", "--time", type=DURATION, help="End it after this long, such as 90m.")
 @click.option("--priority", type=PRIORITY, metavar="P", help="Higher goes first within its queue.")
 @click.option("--name", help="What listings call it.")
@@ -134,9 +132,11 @@ def _check_program(word: str) -> None:
 
 def _receipt(job: "Submitted", options: Options) -> str:
     """Say what was understood, so that `--time 90` (seconds) or `--mem 4` (MiB) does not pass unseen."""
-    facts = [f"{job.tasks:,} tasks"] if job.tasks else []
+    facts = [counted(job.tasks, "task")] if job.tasks else []
     if options.get("slots", 1) > 1:
         facts.append(f"{options['slots']} slots")
+    if options.get("gpus"):
+        facts.append(counted(options["gpus"], "GPU"))
     if "mem" in options:
         facts.append(f"{format_size(parse_size(options['mem']))} of memory")
     if "time" in options:

@@ -1,7 +1,7 @@
 """The one way that commands print a table or JSON.
 
 Listings must start quickly and may have a million rows, so tables are plain padded text. On a
-terminal the columns that may be cut are cut to fit it; in a pipe nothing is lost.
+terminal, or if `COLUMNS` is set, the columns that may be cut are cut to fit; in a pipe nothing is lost.
 """
 
 import os
@@ -30,8 +30,7 @@ def print_table(
     cut: Collection[str] = (),
 ) -> None:
     """Print a table. `right` and `cut` name the columns that are right-aligned and that may be cut."""
-    width = (os.get_terminal_size(sys.stdout.fileno()).columns or 80) if sys.stdout.isatty() else None
-    head, *body = format_table(headers, rows, right=right, cut=cut, width=width)
+    head, *body = format_table(headers, rows, right=right, cut=cut, width=_page_width())
     click.echo("\n".join([click.style(head, bold=True), *body]))
 
 
@@ -53,6 +52,12 @@ def format_table(
         _GAP.join(_fit(text, *column) for text, column in zip(row, layout, strict=True)).rstrip()
         for row in cells
     ]
+
+
+def _page_width() -> int | None:
+    if os.environ.get("COLUMNS", "").isdecimal():
+        return int(os.environ["COLUMNS"])
+    return (os.get_terminal_size(sys.stdout.fileno()).columns or 80) if sys.stdout.isatty() else None
 
 
 def _text(value: object) -> str:

@@ -108,7 +108,7 @@ class Client:
         submission = requests.Submit(
             token=os.urandom(16),
             launch=launch,
-            name=name or os.path.basename(launch.argv[0]).decode(errors="replace")[:64],
+            name=(os.fsencode(name) or os.path.basename(launch.argv[0])[:64]).decode(errors="replace"),
             slots=slots,
             limit_ns=duration_ns(time),
             queue=queue,

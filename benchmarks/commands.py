@@ -1,0 +1,48 @@
+"""The whole-process time of the users' commands, against the imports that none of them can avoid."""
+
+import compileall
+import os
+import sys
+import tempfile
+
+import xce
+from benchmarks.harness import SMALL, alternate, program, report
+from tests.cluster import LiveCluster
+
+ROUNDS = 1 if SMALL else 21
+BACKLOGS = (100,) if SMALL else (10_000, 100_000)
+
+
+def main(cluster):
+    done = str(cluster.wait(cluster.submit("echo", "hello")).id)
+    for _ in range(10):
+        pending = str(cluster.submit("true", held=True))
+    commands = {
+        "submit": ["--output", os.devnull, "true"],
+        "jobs": [],
+        "why": [pending],
+        "wait": [done],
+        "logs": [done],
+        "hold": [pending],
+        "hosts": [],
+        "queues": [],
+    }
+    lines = [[program("xce"), name, *arguments] for name, arguments in commands.items()]
+    floor_s, *times_s = alternate([sys.executable, "-c", "import click, capnp"], *lines, rounds=ROUNDS)
+    report('python -c "import click, capnp"', f"{floor_s * 1000:.0f} ms")
+    for name, time_s in zip(commands, times_s, strict=True):
+        report(f"xce {name}", f"{time_s / floor_s:.2f}x", "1.3x" if name in ("submit", "jobs") else "")
+    for backlog in BACKLOGS:
+        array = cluster.submit("true", held=True, indices=tuple(range(backlog)))
+        table_s, json_s = alternate([program("xce"), "jobs"], [program("xce"), "jobs", "--json"])
+        report(f"xce jobs, with {backlog:,} pending", f"{table_s:.2f} s; {json_s:.2f} s with --json")
+        cluster.cancel(array)
+
+
+if __name__ == "__main__":
+    compileall.compile_dir(os.path.dirname(xce.__file__), quiet=1)  # as an install does
+    with tempfile.TemporaryDirectory() as scratch, LiveCluster(scratch).start() as live:
+        os.environ.pop("XCE_CREDENTIALS", None)
+        os.environ["XCE_DIR"] = live.directory.path
+        os.chdir(scratch)
+        main(live)

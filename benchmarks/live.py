@@ -1,0 +1,137 @@
+"""A live cluster's throughput and latency, beside a bare `posix_spawn` loop and HyperQueue.
+
+HyperQueue takes part if `pip install hyperqueue` has been run. It listens on every address, so it runs
+only in a network namespace that has nothing but loopback. What recording costs is in `recording`.
+"""
+
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks.harness import ROUNDS, SMALL, report, seconds
+from tests.cluster import LiveCluster
+from xce.client import Client, JobState
+
+SLOTS = 64
+TASKS = 100 if SMALL else 10_000
+SINGLES = 20 if SMALL else 2_000
+PROBES = 3 if SMALL else 100
+CLOCK = ["/bin/date", "+%s%N"]
+
+
+def spawn_loop():
+    running = 0
+    for _ in range(TASKS):
+        if running == SLOTS:
+            os.wait()
+            running -= 1
+        os.posix_spawn("/bin/true", ["/bin/true"], os.environ)
+        running += 1
+    for _ in range(running):
+        os.wait()
+
+
+def submit_to_start_ms(run, folder):
+    """Return the median time from before a submission to the moment that the job itself reads."""
+    delays_ns = []
+    for probe in range(PROBES):
+        output = Path(folder, f"clock-{probe}")
+        submitted_ns = time.time_ns()
+        run(output)
+        delays_ns.append(int(output.read_text()) - submitted_ns)
+        time.sleep(0.02)  # each finds the cluster idle
+    return statistics.median(delays_ns) / 1e6
+
+
+def measure_xce(client, folder):
+    def run(arrays, times):
+        ids = [client.submit(["/bin/true"], array=arrays, output=os.devnull).id for _ in range(times)]
+        assert list(client.wait(*ids)) == [JobState.DONE]
+
+    return {
+        "array": TASKS / seconds(lambda: run(f"1-{TASKS}", 1)),
+        "singles": SINGLES / seconds(lambda: run("", SINGLES)),
+        "latency": submit_to_start_ms(lambda path: client.wait(client.submit(CLOCK, output=path).id), folder),
+    }
+
+
+def measure_hyperqueue(folder):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "needs a namespace with only loopback"
+    from hyperqueue import Job, LocalCluster
+    from hyperqueue.cluster import WorkerConfig
+
+    def job(command, tasks, output=None):
+        made = Job(default_workdir=folder)
+        for _ in range(tasks):
+            made.program(command, stdout=output, stderr=None)
+        return made
+
+    with LocalCluster(Path(folder), WorkerConfig(cores=SLOTS)) as cluster:
+        client = cluster.client()
+
+        def run(*jobs):
+            client.wait_for_jobs([client.submit(each) for each in jobs])
+
+        run(job(["/bin/true"], 1))
+        array, singles = job(["/bin/true"], TASKS), [job(["/bin/true"], 1) for _ in range(SINGLES)]
+        return {
+            "array": TASKS / seconds(lambda: run(array)),
+            "singles": SINGLES / seconds(lambda: run(*singles)),
+            "latency": submit_to_start_ms(lambda path: run(job(CLOCK, 1, str(path))), folder),
+        }
+
+
+def hyperqueue_in_a_namespace():
+    isolated = ["unshare", "--map-root-user", "--net", "--uts", "sh", "-c"]
+    isolated += ['ip link set lo up && hostname localhost && exec "$@"', "sh"]
+    command = [*isolated, sys.executable, "-m", "benchmarks.live", "--hyperqueue", *sys.argv[1:]]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
+    if done.returncode:
+        sys.exit(f"HyperQueue did not run:\n{done.stderr[-1000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main(folder):
+    bare, ours, theirs = [], [], []
+    with LiveCluster(folder).start(slots=SLOTS) as cluster, Client(cluster.directory.path) as client:
+        for _ in range(ROUNDS):
+            bare.append(TASKS / seconds(spawn_loop))
+            ours.append(measure_xce(client, folder))
+            if find_spec("hyperqueue"):
+                theirs.append(hyperqueue_in_a_namespace())
+    limit = statistics.median(bare)
+    report("a bare posix_spawn loop", f"{limit:,.0f} jobs/s")
+    for key, what, unit, target in (
+        ("array", f"an array of {TASKS:,} /bin/true on {SLOTS} slots", "jobs/s", "0.5x the loop"),
+        (
+            "singles",
+            f"{SINGLES:,} single submissions, until all have ended",
+            "jobs/s",
+            "10x Slurm's 62 to 78",
+        ),
+        ("latency", "submit to start, from a connected client", "ms", "under HyperQueue's"),
+    ):
+        figure = statistics.median(figures[key] for figures in ours)
+        share = f", {figure / limit:.2f}x the loop" if unit == "jobs/s" else ""
+        report(what, f"{figure:,.1f} {unit}{share}", target)
+        if theirs:
+            rival = statistics.median(figures[key] for figures in theirs)
+            report(
+                "  HyperQueue, with no journal", f"{rival:,.1f} {unit}; XCE's is {figure / rival:.2f}x that"
+            )
+
+
+if __name__ == "__main__":
+    os.environ.pop("XCE_CREDENTIALS", None)
+    with tempfile.TemporaryDirectory() as scratch:
+        if "--hyperqueue" in sys.argv:
+            print(json.dumps(measure_hyperqueue(scratch)))
+        else:
+            main(scratch)

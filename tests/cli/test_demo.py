@@ -1,0 +1,60 @@
+import os
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from tests.cluster import clean_environment
+from xce.local.supervisor import program
+
+
+@contextmanager
+def demo(folder):
+    """Start the demo as a user who has a cluster of their own, which it must leave alone."""
+    env = clean_environment(folder / "own") | {
+        "TMPDIR": str(folder),
+        "XCE_CREDENTIALS": str(folder / "own.pem"),
+    }
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(program("xce", "demo"), env=env, start_new_session=True, **pipes) as process:
+        yield process
+    assert not (folder / "own").exists()
+    assert not [process for process in psutil.process_iter() if belongs(process, folder)]
+
+
+def belongs(process, folder):
+    with suppress(psutil.Error):
+        return process.environ().get("TMPDIR") == str(folder)
+
+
+def read_until(process, text):
+    assert any(text in line for line in process.stdout), process.stderr.read()
+
+
+def test_the_demo_verifies_real_jobs_and_ends_with_its_report(tmp_path):
+    with demo(tmp_path) as process:
+        printed, errors = process.communicate()
+    assert (process.returncode, errors) == (0, "")
+    (scratch,) = tmp_path.glob("xce-demo-*")
+    assert len(list(scratch.glob("output/*.out"))) == 47
+    assert "decisions: zero divergence" in printed and "sjf / easy" in printed
+    assert printed.endswith(f"{scratch}/report.html\n") and (scratch / "report.html").stat().st_size
+
+
+@pytest.mark.parametrize("moment", ["$ xce up", "$ xce why"])
+def test_ctrl_c_leaves_nothing_behind(tmp_path, moment):
+    with demo(tmp_path) as process:
+        read_until(process, moment)
+        os.killpg(process.pid, signal.SIGINT)
+        _, errors = process.communicate()
+    assert process.returncode == 130 and "Traceback" not in errors, errors
+    assert not list(tmp_path.glob("xce-demo-*"))
+
+
+def test_piping_into_head_leaves_nothing_running(tmp_path):
+    with demo(tmp_path) as process:
+        read_until(process, "$ xce jobs")
+        process.stdout.close()
+        assert process.stderr.read() == ""
