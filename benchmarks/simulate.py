@@ -1,0 +1,99 @@
+"""`xce simulate`, whole process, against the yardstick and against itself under harder conditions."""
+
+import gzip
+import random
+import tempfile
+from pathlib import Path
+
+from benchmarks.harness import SMALL, alternate, flat_pool, program, report, trace
+
+PLUGIN = """
+from xce.pickers import picker
+
+@picker("shortest")
+def shortest(job):
+    return job.limit_ns
+"""
+
+
+def simulate(workload, *options):
+    return [program("xce"), "simulate", str(workload), "--json", "--backfill", *options]
+
+
+def against_the_yardstick():
+    runs = [("KTH-SP2", "easy", "at most 1")]
+    if not SMALL:
+        runs += [("SDSC-BLUE", "easy", "at most 0.5"), ("CEA-Curie", "easy", "at most 0.5")]
+        runs += [("SDSC-BLUE", "greedy", "at most 2"), ("SDSC-BLUE", "none", "at most 2")]
+    for log, mode, target in runs:
+        ours, theirs = alternate(simulate(trace(log), mode), flat_pool(log, mode))
+        report(
+            f"{log}, {mode}, against flat_pool.py",
+            f"{ours:.2f} s / {theirs:.2f} s = {ours / theirs:.2f}",
+            target,
+        )
+
+
+def harder_policies(scratch):
+    log, hosts = ("KTH-SP2", '[1-25]"]\nslots = 4') if SMALL else ("CEA-Curie", '[1-5832]"]\nslots = 16')
+    cluster = scratch / "cluster.toml"
+    cluster.write_text(f'[hosts."node{hosts}\n')
+    variants = {
+        "on hosts": ("easy", "--cluster", cluster),
+        "conservative": ("conservative",),
+        "fair share": ("easy", "--picker", "builtin_fairshare"),
+    }
+    easy, *others = alternate(
+        *(simulate(trace(log), *each) for each in [("easy",), *variants.values()]), rounds=1
+    )
+    for name, took in zip(variants, others, strict=True):
+        report(
+            f"{log}, {name}, against easy on one pool",
+            f"{took:.1f} s / {easy:.1f} s = {took / easy:.1f}",
+            "at most 5",
+        )
+
+
+def a_plugin(scratch):
+    log = "KTH-SP2" if SMALL else "SDSC-BLUE"
+    (scratch / "plugin.py").write_text(PLUGIN)
+    plugin, built_in = alternate(
+        simulate(trace(log), "easy", "--plugin", scratch / "plugin.py", "--picker", "shortest"),
+        simulate(trace(log), "easy", "--picker", "builtin_sjf"),
+    )
+    report(f"{log}, a key function, against builtin_sjf", f"{plugin / built_in:.2f}", "at most 1.5")
+
+
+def growth(what, small, large):
+    tenth, whole = alternate(small, large)
+    report(
+        f"Ten times the jobs: {what}", f"{whole:.2f} s / {tenth:.2f} s = {whole / tenth:.1f}", "at most 15"
+    )
+
+
+def deep_backlogs(scratch):
+    def burst(count):
+        draw = random.Random(count)
+        path = scratch / f"burst-{count}.csv"
+        limits = [draw.randint(60, 86400) for _ in range(count)]
+        rows = [
+            f"{n},0,{draw.randint(1, limit)},{draw.randint(1, 64)},{limit}\n"
+            for n, limit in enumerate(limits, 1)
+        ]
+        path.write_text("job_id,submit,runtime,slots,time_limit\n" + "".join(rows))
+        return simulate(path, "easy", "--slots", "256")
+
+    for count in (200,) if SMALL else (2_000, 20_000):
+        growth(f"a burst of {10 * count:,}", burst(count), burst(10 * count))
+    if not SMALL:
+        lines = gzip.decompress(Path(trace("SDSC-BLUE")).read_bytes()).splitlines(keepends=True)
+        (scratch / "tenth.swf").write_bytes(b"".join(lines[: len(lines) // 10]))
+        logs = scratch / "tenth.swf", trace("SDSC-BLUE")
+        growth("SDSC-BLUE at load 1.5", *(simulate(log, "easy", "--load", "1.5") for log in logs))
+
+
+if __name__ == "__main__":
+    against_the_yardstick()
+    with tempfile.TemporaryDirectory() as folder:
+        for benchmark in (a_plugin, deep_backlogs, harder_policies):
+            benchmark(Path(folder))
