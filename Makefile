@@ -1,6 +1,8 @@
 # Each target makes the virtual environment that it needs. An edited source runs interpreted until `make build`.
 PYTHON ?= python3
 BIN = .venv/bin
+INSTALL = $(BIN)/pip install --quiet --editable
+BYTECODE = $(BIN)/python -m compileall -q src
 SEED ?= 1
 JOBS ?= 10000
 FAULTS ?= 100
@@ -19,7 +21,8 @@ test: .venv/installed-dev
 	$(BIN)/pytest -n auto
 
 build: $(BIN)/python
-	$(BIN)/pip install --quiet --no-deps --editable .
+	$(INSTALL) . --no-deps
+	$(BYTECODE)
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
@@ -43,9 +46,11 @@ $(BIN)/python:
 
 .venv/installed: pyproject.toml setup.py | $(BIN)/python
 	@echo "Installing XCE into .venv; compiling it takes a minute or two"
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) .
+	$(BYTECODE)
 	touch $@
 
 .venv/installed-dev: pyproject.toml setup.py | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(INSTALL) '.[dev]'
+	$(BYTECODE)
 	touch .venv/installed $@

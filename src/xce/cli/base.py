@@ -1,5 +1,6 @@
 """What every command shares: loading only the command that is run, and errors without tracebacks."""
 
+import gc
 import sys
 from collections.abc import Mapping
 from importlib import import_module
@@ -46,12 +47,15 @@ class LazyGroup(click.Group):
 
 def run(command: click.Command) -> NoReturn:
     """Run a program's top command, and turn what users can cause into a message and an exit status."""
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         command.main()
     except XceError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
+    finally:
+        gc.freeze()  # so that exiting does not first search everything for garbage
 
 
 def warn(message: str) -> None:
