@@ -58,7 +58,7 @@ def test_no_worker_is_a_warning_and_a_failed_task_a_message(tmp_path):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path}
     with (
         LocalCluster(n_workers=0, processes=False, protocol="tcp", **options) as cluster,
-        pytest.raises(XceError, match=r"ModuleNotFoundError.*\\n.*each has XCE"),
+        pytest.raises(XceError, match=r"ModuleNotFoundError.*\n.*each has XCE"),
         parallel.dask_executor(cluster.scheduler_address, warnings.append) as executor,
     ):
         cluster.scale(1)
