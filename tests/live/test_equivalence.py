@@ -263,7 +263,8 @@ def test_a_picker_that_hangs_leaves_the_session_that_it_hangs_in(tmp_path):
         job = cluster.submit("true", slots=3, held=True)
         cluster.request(Control("release", (job,)))
         wait_until((tmp_path / "hung").exists)
-        cluster.kill("scheduler")
+        scheduler = cluster.daemons["scheduler"]
+        wait_until(lambda: scheduler.send_signal(signal.SIGINT) or scheduler.poll() == -signal.SIGINT)
     last = entries_of(path, Session)[-1]
     assert last.summary is None
     assert last.events[-1].job_id == job

@@ -28,7 +28,8 @@ class Scheduler:
         self.recordings = Recordings(str(folder), registry, cap_bytes)
         self.core = Core(registry, config=Config(record_snapshot_interval=interval))
         self.core.push_events([HostPush((HostSpec("a", 1),))])
-        self.recordings.resync(self.core)
+        self.recordings.follow(self.core)
+        self.recordings.resync()
         self.now_ns = now_ns
 
     def control(self, action, name=""):

@@ -10,9 +10,8 @@ import msgspec
 from xce.cli.base import json_option, printable, warn
 from xce.cli.tables import print_json
 from xce.client import Client
-from xce.client.wording import count_of
 from xce.errors import InputError, XceError
-from xce.units import SECOND_NS, format_size
+from xce.units import SECOND_NS, counted, format_size
 from xce.wire.administration import RecordStatus
 
 if TYPE_CHECKING:
@@ -181,7 +180,7 @@ def _amounts(state: RecordStatus) -> str:
     size = (
         format_size(state.size_bytes >> 20) if state.size_bytes >> 20 else f"{(state.size_bytes >> 10) + 1}K"
     )
-    return f"{count_of(state.sessions, 'session')} and {count_of(state.events, 'event')} ({size})"
+    return f"{counted(state.sessions, 'session')} and {counted(state.events, 'event')} ({size})"
 
 
 def _print_lines(lines: Iterable[str]) -> None:

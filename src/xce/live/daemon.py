@@ -33,6 +33,7 @@ def serve(
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     directory = ClusterDirectory()
     registry = load_registry(plugins)
+    log.info("starting, with the pickers %s", ", ".join(registry.names()))
     route = Route(SCHEDULER, directory, credentials)
     folder = os.path.abspath(record_dir or directory.recordings)
     gc.set_threshold(50_000, 20, 100)  # a full collection walks every job, and the core makes few cycles
@@ -47,7 +48,12 @@ def serve(
 
 async def _until_signalled(route: Route, driver: Driver) -> None:
     connected = asyncio.create_task(stay_connected(route, driver.converse))
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, connected.cancel)
+
+    def stop(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # if a picker hangs, the same signal again ends the process
+        connected.get_loop().call_soon_threadsafe(connected.cancel)
+
+    signal.signal(signal.SIGTERM, stop)
+    signal.signal(signal.SIGINT, stop)
     with suppress(asyncio.CancelledError):
         await connected

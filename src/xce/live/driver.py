@@ -80,7 +80,7 @@ class Driver:
                 events, self._events = self._events, []
                 history += events
                 self._core.push_events(events)
-            self._recordings.resync(self._core)
+            self._recordings.resync()
             self._run_session(link)
         except PickerError:
             self._recordings.keep_failure(Core(self._registry, pickers), self._read_clock(), history)
@@ -89,7 +89,7 @@ class Driver:
             gc.freeze()
             gc.enable()
         link.send(CaughtUp())
-        log.info("active, with the pickers %s", ", ".join(self._config.picker_names()))
+        log.info("active, with %s in use", ", ".join(self._config.picker_names()))
 
     def _latest_picker_states(self, stored: tuple[PickerState, ...]) -> tuple[PickerState, ...]:
         """If no other scheduler has left a checkpoint since, this one's own state is at least as new."""
@@ -104,6 +104,7 @@ class Driver:
         self._events = []
         self._renew_windows_ns = NEVER
         self._checkpointed_session = 0
+        self._recordings.follow(self._core)
         gc.unfreeze()
         gc.collect()
 

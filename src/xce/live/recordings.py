@@ -35,7 +35,7 @@ class Recordings:
         self.unflushed = False
         self._folder = folder
         self._registry = registry
-        self._core: Core | None = None  # None while there is none that knows the whole cluster
+        self._core = Core(registry)
         self._requested = Tape(registry)
         self._flight = None
         if flight_cap_bytes:
@@ -66,7 +66,7 @@ class Recordings:
             tape.attempt(Recorder.finish, decisions, summary)
             if summary is not None:
                 tape.attempt(Recorder.snapshot_if_due)
-        if self._flight and self._core and summary is not None:
+        if self._flight and summary is not None:
             self._flight.maintain(self._core)
 
     def flush(self) -> None:
@@ -77,15 +77,20 @@ class Recordings:
     def pause(self) -> None:
         """The controller is gone. Another scheduler may be the next to write in the flight folder."""
         self.flush()
-        self._core = None
         if self._flight:
             self._flight.stop()
 
-    def resync(self, core: Core) -> None:
+    def follow(self, core: Core) -> None:
+        """Let go of the last core, for a new one that has yet to catch up."""
         self._core = core
-        self._requested.attempt(Recorder.resync, core)
+        if self._requested.recorder is not None:
+            self._requested.recorder.core = core
+
+    def resync(self) -> None:
+        """Record that the core has caught up."""
+        self._requested.attempt(Recorder.resync, self._core)
         if self._flight:
-            self._flight.maintain(core)
+            self._flight.maintain(self._core)
 
     def keep_failure(self, core: Core, now_ns: int, events: Sequence[Event]) -> None:
         """Record, in place of the last such file, the start of a scheduler whose picker failed at once."""
@@ -119,7 +124,6 @@ class Recordings:
                 f"already recording to {tape.path}; end that with `xceadmin scheduler record stop`"
             )
         _check_name(name)
-        assert self._core is not None
         tape.open(os.path.join(self._folder, name), self._core)
         tape.attempt(Recorder.sync)
         if tape.error:

@@ -10,7 +10,7 @@ from xce.core.decisions import Decision
 from xce.core.events import Event
 from xce.core.specs import NEVER, HostSpec, JobSpec, JobState, Share
 from xce.times import format_time
-from xce.units import SECOND_NS, format_duration, format_size
+from xce.units import SECOND_NS, counted, format_duration, format_size
 
 _LISTED = 4
 _STATE_WORDS = {
@@ -50,7 +50,7 @@ def describe(item: Event | Decision) -> str:
 def describe_job(job: JobSpec) -> str:
     """Return what a job asks for, leaving out what is not set."""
     parts = [
-        count(job.slots, "slot"),
+        counted(job.slots, "slot"),
         job.limit_ns and f"limit {format_duration(job.limit_ns)}",
         job.user and f"user {job.user}",
         job.queue and f"queue {job.queue}",
@@ -85,7 +85,7 @@ def _describe(item: Event | Decision) -> str:
             return f"job {job.id} submitted: {describe_job(job)}"
         case events.JobsPush(jobs, running):
             ids = _some((job.id for job in jobs), len(jobs))
-            return f"{count(len(jobs), 'job')} submitted: {ids}" + (
+            return f"{counted(len(jobs), 'job')} submitted: {ids}" + (
                 f"; {len(running)} running" if running else ""
             )
         case events.JobStateChange(job_id, state, exit_code):
@@ -97,7 +97,7 @@ def _describe(item: Event | Decision) -> str:
         case events.HostPush([host]):
             return f"host {host.name} joined: {_host(host)}"
         case events.HostPush(hosts):
-            return f"{count(len(hosts), 'host')} joined: {_some([host.name for host in hosts])}"
+            return f"{counted(len(hosts), 'host')} joined: {_some([host.name for host in hosts])}"
         case events.HostClose(name, closed):
             return f"host {name} {'closed' if closed else 'opened'}"
         case events.HostLoss(name):
@@ -149,11 +149,11 @@ def _changes(update: events.JobUpdate) -> str:
 
 def _host(host: HostSpec) -> str:
     amounts = (f"{name} {format_size(n) if name == 'mem' else n}" for name, n in host.resources.items() if n)
-    return ", ".join([count(host.slots, "slot"), *amounts])
+    return ", ".join([counted(host.slots, "slot"), *amounts])
 
 
 def _share(share: Share) -> str:
-    parts = [count(share.slots, "slot")]
+    parts = [counted(share.slots, "slot")]
     if share.mem_mib:
         parts.append(format_size(share.mem_mib))
     if share.gpus:

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from xce.core.decisions import Decision
 from xce.core.events import Event, JobsPush
 from xce.core.specs import NEVER, JobSpec, RunningJob
-from xce.replay.describe import count, describe, describe_job, format_instant, job_ids, kind_of
+from xce.replay.describe import describe, describe_job, format_instant, job_ids, kind_of
 from xce.replay.entries import Entry, Header, Session, SnapshotEntry
 from xce.replay.reader import Recording
 from xce.times import format_time
-from xce.units import format_duration
+from xce.units import counted, format_duration
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -89,7 +89,7 @@ def as_lines(number: int, entry: Entry, list_jobs: bool) -> Iterator[str]:
         yield from (f"  event     {describe(event)}" for event in entry.events)
         yield from (f"  decision  {describe(decision)}" for decision in entry.decisions)
         if summary is None:
-            yield "  this session never ended: the scheduler failed, hung or was killed in it"
+            yield "  no end is recorded: the scheduler failed or hung here, or the file stops here"
     elif isinstance(entry, SnapshotEntry):
         yield from _snapshot_lines(entry, list_jobs)
     elif isinstance(entry, Header):
@@ -104,8 +104,8 @@ def _snapshot_lines(entry: SnapshotEntry, list_jobs: bool) -> Iterator[str]:
     snapshot = entry.snapshot
     title = "snapshot after catching up with the controller" if entry.resync else "snapshot"
     running = len(snapshot.running)
-    jobs = f"{count(len(snapshot.jobs) - running, 'job')} pending, {running:,} running"
-    yield f"{title}:" if list_jobs else f"{title}: {count(len(snapshot.hosts), 'host')}, {jobs}"
+    jobs = f"{counted(len(snapshot.jobs) - running, 'job')} pending, {running:,} running"
+    yield f"{title}:" if list_jobs else f"{title}: {counted(len(snapshot.hosts), 'host')}, {jobs}"
     if list_jobs:
         states = {run.job_id: f"running on {run.shares[0].host}" for run in snapshot.running}
         for job in snapshot.jobs:
@@ -162,11 +162,11 @@ def summary_lines(summary: Summary) -> Iterator[str]:
     if summary.first_ns is not None and summary.last_ns is not None:
         length = format_duration(summary.last_ns - summary.first_ns)
         yield f"from {format_time(summary.first_ns)} to {format_time(summary.last_ns)} ({length})"
-    unfinished = f" ({summary.unfinished_sessions} never ended)" if summary.unfinished_sessions else ""
+    unfinished = f" ({summary.unfinished_sessions} with no end)" if summary.unfinished_sessions else ""
     resyncs = f" ({summary.resyncs} after catching up)" if summary.resyncs else ""
     yield (
-        f"{count(summary.sessions, 'session')}{unfinished}, {count(summary.snapshots, 'snapshot')}{resyncs}, "
-        f"{count(summary.jobs_submitted, 'job')} submitted"
+        f"{counted(summary.sessions, 'session')}{unfinished}, {counted(summary.snapshots, 'snapshot')}{resyncs}, "
+        f"{counted(summary.jobs_submitted, 'job')} submitted"
     )
     for title, counts in (("events", summary.events), ("decisions", summary.decisions)):
         yield f"\n{title:<20}{sum(counts.values()):>10,}"

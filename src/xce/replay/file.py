@@ -45,7 +45,9 @@ class RecordingFile:
             size = os.fstat(descriptor).st_size
             found = any(find_seals(descriptor, 0, MAX_HEADER_BYTES)) and find_last_seal(descriptor, size)
             if not found:
-                raise NoSnapshotError(f"{path} is not an XCE recording, or was cut off inside its header")
+                raise NoSnapshotError(
+                    f"{path} is not an XCE recording, or is cut off in its header; if it is compressed, unpack it"
+                )
             found_at, self.last_seal = found
             self._size = found_at + SEAL_BYTES
             _, run, seal = next(self._runs(descriptor, 0))

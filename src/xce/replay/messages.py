@@ -16,7 +16,7 @@ from xce.wire.schema import load_schema
 from xce.wire.structs import write_struct
 
 FORMAT_VERSION = 1
-SNAPSHOT_PART_JOBS = 100_000  # keeps a message under the 64 MiB that other readers accept by default
+SNAPSHOT_PART_JOBS = 4096  # keeps a message far under the 64 MiB that other readers accept by default
 
 _ENTRY = load_schema("replay").ReplayEntry
 _EVENT_COUNTS = Numbers("eventCounts")

@@ -7,13 +7,12 @@ columns that disagree on the number of rows raise `ValueError`.
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from itertools import accumulate, chain, repeat
-from operator import attrgetter
 from typing import Any, Generic, Protocol, TypeVar, get_args
 
 from msgspec import Struct
-from msgspec.structs import fields
+from msgspec.structs import astuple, fields
 
-from xce.wire.structs import camel as camel
+from xce.wire.structs import camel
 
 Row = TypeVar("Row", bound=Struct)
 Run = TypeVar("Run", list[Any], tuple[Any, ...])
@@ -117,21 +116,21 @@ class Table(Generic[Row]):
         described = fields(row_type)
         self._key = next((camel(field.name) for field in described if field.type is int), "")
         self._columns = [
-            (attrgetter(field.name), special.get(field.name) or self._column(camel(field.name), field.type))
-            for field in described
+            special.get(field.name) or self._column(camel(field.name), field.type) for field in described
         ]
 
     def write(self, builder: Any, rows: Sequence[Row]) -> None:
         if rows:
-            for getter, column in self._columns:
-                column.write(builder, list(map(getter, rows)))
+            cells = list(chain.from_iterable(map(astuple, rows)))
+            for at, column in enumerate(self._columns):
+                column.write(builder, cells[at :: len(self._columns)])
 
     def read(self, reader: Any, rows: int | None = None) -> list[Row]:
         if rows is None:
             rows = len(reader._get(self._key))
         if not rows:
             return []
-        return list(map(self.row_type, *[column.read(reader, rows) for _, column in self._columns]))
+        return list(map(self.row_type, *[column.read(reader, rows) for column in self._columns]))
 
     def _column(self, name: str, kind: Any) -> Column:
         if name == self._key:
