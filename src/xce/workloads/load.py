@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from xce.config.cluster import MAX_FILE_CHARACTERS, Cluster, parse_cluster
 from xce.errors import InputError
-from xce.workloads.source import Source
+from xce.workloads.source import Source, gunzipped
 from xce.workloads.swf import read_swf
 from xce.workloads.workload import Workload
 
@@ -26,12 +26,21 @@ def load_workload(path: str | os.PathLike[str], fields: str = "", infer_cluster:
     with _opened(path) as source:
         if "\0" not in source.head[:512]:
             return _with_jobs(_read_text(source, fields, infer_cluster))
-        from xce.replay.file import is_recording
+        from tempfile import NamedTemporaryFile
 
+        from xce.replay.file import is_recording
+        from xce.workloads.recording import load_recording
+
+        if source.gzipped and os.path.isfile(path):
+            with NamedTemporaryFile(suffix=".replay") as unpacked:
+                for number, block in enumerate(gunzipped(path)):
+                    unpacked.write(block)
+                    unpacked.flush()
+                    if number == 0 and not is_recording(unpacked.name):
+                        raise InputError(_not_text(source))
+                return load_recording(unpacked.name)
         if not is_recording(path):
             raise InputError(_not_text(source))
-    from xce.workloads.recording import load_recording
-
     return load_recording(path)
 
 

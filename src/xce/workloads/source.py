@@ -6,8 +6,10 @@ surrogates, because `sacct` cuts names in the middle of a character; `cells.name
 
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import IO
 
@@ -32,8 +34,8 @@ class _CountedReader(io.BufferedReader):
 class Source:
     def __init__(self, file: io.FileIO) -> None:
         self._file = _CountedReader(file)
-        self._gzipped = self._file.peek(2).startswith(b"\x1f\x8b")
-        stream: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=self._file) if self._gzipped else self._file
+        self.gzipped = self._file.peek(2).startswith(b"\x1f\x8b")
+        stream: IO[bytes] | gzip.GzipFile = gzip.GzipFile(fileobj=self._file) if self.gzipped else self._file
         self._text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
         self._characters = 0
         self.head = self._read()  # enough of the start to tell formats apart
@@ -65,15 +67,31 @@ class Source:
         return data
 
     def _read(self) -> str:
-        try:
+        with _blaming_gzip():
             text = self._text.read(_BLOCK)
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"the gzip data is cut short or damaged ({error}); copy it again") from None
         self._characters += len(text)
-        if self._characters > MAX_CHARACTERS:
-            raise InputError(f"over the limit of {MAX_CHARACTERS >> 30} GiB; take a shorter period")
-        if self._gzipped and self._characters > max(16 << 20, MAX_EXPANSION * self._file.count):
-            raise InputError(
-                f"it expands over {MAX_EXPANSION} times, unlike any log; if it is one, gunzip it"
-            )
+        _check_size(self._characters, self._file.count if self.gzipped else self._characters)
         return text
+
+
+def gunzipped(path: str | os.PathLike[str]) -> Iterator[bytes]:
+    """Yield the bytes in a gzipped file that is not text, within the same limits."""
+    with gzip.open(path) as file, _blaming_gzip():
+        while block := file.read(_BLOCK):
+            _check_size(file.tell(), os.path.getsize(path))
+            yield block
+
+
+@contextmanager
+def _blaming_gzip() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise InputError(f"the gzip data is cut short or damaged ({error}); copy it again") from None
+
+
+def _check_size(size: int, stored_size: int) -> None:
+    if size > MAX_CHARACTERS:
+        raise InputError(f"over the limit of {MAX_CHARACTERS >> 30} GiB; take a shorter period")
+    if size > max(16 << 20, MAX_EXPANSION * stored_size):
+        raise InputError(f"it expands over {MAX_EXPANSION} times, unlike any log; if it is one, gunzip it")
