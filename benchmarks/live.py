@@ -15,6 +15,8 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
+
 from benchmarks.harness import ROUNDS, SMALL, report, seconds
 from tests.cluster import LiveCluster
 from xce.client import Client, JobState
@@ -50,16 +52,29 @@ def submit_to_start_ms(run, folder):
     return statistics.median(delays_ns) / 1e6
 
 
-def measure_xce(client, folder):
-    def run(arrays, times):
-        ids = [client.submit(["/bin/true"], array=arrays, output=os.devnull).id for _ in range(times)]
+def measure_xce(cluster, client):
+    daemons = {name: psutil.Process(daemon.pid) for name, daemon in cluster.daemons.items()}
+    figures = {}
+
+    def run(array, times):
+        ids = [client.submit(["/bin/true"], array=array, output=os.devnull).id for _ in range(times)]
         assert list(client.wait(*ids)) == [JobState.DONE]
 
-    return {
-        "array": TASKS / seconds(lambda: run(f"1-{TASKS}", 1)),
-        "singles": SINGLES / seconds(lambda: run("", SINGLES)),
-        "latency": submit_to_start_ms(lambda path: client.wait(client.submit(CLOCK, output=path).id), folder),
-    }
+    def cpu_s():
+        return {name: sum(daemon.cpu_times()[:2]) for name, daemon in daemons.items()}
+
+    def measure(key, jobs, work):
+        before_s = cpu_s()
+        figures[key] = jobs / seconds(work)
+        each = (f"{name} {(used_s - before_s[name]) / jobs * 1e6:.0f} us" for name, used_s in cpu_s().items())
+        figures[f"{key} cpu"] = ", ".join(each)
+
+    def read_clock(path):
+        client.wait(client.submit(CLOCK, output=path).id)
+
+    measure("array", TASKS, lambda: run(f"1-{TASKS}", 1))
+    measure("singles", SINGLES, lambda: run("", SINGLES))
+    return figures | {"latency": submit_to_start_ms(read_clock, cluster.folder)}
 
 
 def measure_hyperqueue(folder):
@@ -73,7 +88,7 @@ def measure_hyperqueue(folder):
             made.program(command, stdout=output, stderr=None)
         return made
 
-    with LocalCluster(Path(folder), WorkerConfig(cores=SLOTS)) as cluster:
+    with LocalCluster(folder, WorkerConfig(cores=SLOTS)) as cluster:
         client = cluster.client()
 
         def run(*jobs):
@@ -95,7 +110,7 @@ def hyperqueue_in_a_namespace():
     done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     if done.returncode:
         sys.exit(f"HyperQueue did not run:\n{done.stderr[-1000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+    return json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
 
 
 def main(folder):
@@ -103,7 +118,7 @@ def main(folder):
     with LiveCluster(folder).start(slots=SLOTS) as cluster, Client(cluster.directory.path) as client:
         for _ in range(ROUNDS):
             bare.append(TASKS / seconds(spawn_loop))
-            ours.append(measure_xce(client, folder))
+            ours.append(measure_xce(cluster, client))
             if find_spec("hyperqueue"):
                 theirs.append(hyperqueue_in_a_namespace())
     limit = statistics.median(bare)
@@ -121,6 +136,8 @@ def main(folder):
         figure = statistics.median(figures[key] for figures in ours)
         share = f", {figure / limit:.2f}x the loop" if unit == "jobs/s" else ""
         report(what, f"{figure:,.1f} {unit}{share}", target)
+        if cpu := ours[-1].get(f"{key} cpu"):
+            report("  CPU time for each job", cpu)
         if theirs:
             rival = statistics.median(figures[key] for figures in theirs)
             report(
