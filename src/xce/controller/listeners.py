@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from xce.directory import ClusterDirectory
 from xce.errors import InputError, XceError
-from xce.tls.credentials import DEFAULT_PORT, load_credentials, parse_addresses
+from xce.tls.credentials import load_credentials, parse_addresses
 from xce.wire.link import Link
 from xce.wire.route import split_address
 
@@ -33,21 +33,20 @@ class Listening(Struct, frozen=True):
     def of(cls, listen: str, credentials_path: str, advertise: str | None) -> "Listening":
         """Fill in what `[HOST][:PORT]` leaves out from the addresses in the credentials."""
         credentials = load_credentials(credentials_path)
-        known = [split_address(address) for address in credentials.controllers]
         text = f":{listen}" if listen.isdigit() else listen.removesuffix(":")
-        nameless = not text or text.startswith(":")
-        host, port = split_address(_one_address("any" + text if nameless else text))
-        host = "" if nameless else host
-        if not text.rpartition("]")[2].count(":"):
-            port = next(
-                (each for name, each in known if name == host), known[0][1] if known else DEFAULT_PORT
-            )
+        host, port = split_address(_one_address(text if text.partition(":")[0] else "_" + text))
+        host = "" if host == "_" else host
+        # This controller's own entry there. With none to advertise, peers simply try each address in turn.
+        known = [split_address(address) for address in credentials.controllers]
+        if host in _EVERY_ADDRESS:
+            short_name = socket.gethostname().partition(".")[0]
+            own = [entry for entry in known if entry[0].partition(".")[0] == short_name]
+            name = own[0][0] if own else ""
+        else:
+            own, name = [entry for entry in known if entry[0] == host], host
+        if ":" not in text.rpartition("]")[2] and known:
+            port = (own or known)[0][1]
         if advertise is None:
-            name = host
-            if host in _EVERY_ADDRESS:
-                own = socket.gethostname()
-                alike = (name for name, _ in known if name.partition(".")[0] == own.partition(".")[0])
-                name = next(alike, "")  # with no name, a standby's peers simply try the next address
             advertise = f"[{name}]:{port}" if ":" in name else name and f"{name}:{port}"
         return cls(host, port, credentials.server_context(), advertise and _one_address(advertise))
 

@@ -19,7 +19,7 @@ from xce.wire.messages import CLIENT, SCHEDULER, WORKER, Message, Refusal
 QUERY_TIMEOUT_S: Final = 5.0
 MAX_OPEN_QUERIES: Final = 256  # to one peer
 
-_FOR_USERS: Final = frozenset(
+_FOR_USERS: Final[frozenset[type[Message]]] = frozenset(
     {
         requests.Submit,
         requests.ListJobs,
@@ -33,7 +33,7 @@ _FOR_USERS: Final = frozenset(
         requests.GetStatus,
     }
 )
-_FOR_ADMINS: Final = frozenset(
+_FOR_ADMINS: Final[frozenset[type[Message]]] = frozenset(
     {administration.PushConfig, administration.SetHost, administration.Revoke, administration.Record}
 )
 PERMITTED: Final[dict[Role, frozenset[type[Message]]]] = {

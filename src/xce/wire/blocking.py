@@ -14,6 +14,7 @@ from xce.wire.messages import Heartbeat, Message, Refusal, Welcome
 from xce.wire.route import DIAL_TIMEOUT_S, RETRY_S, Disconnected, Route, split_address
 
 PATIENCE_S: Final = 30.0
+RESTART_S: Final = 3.0  # for a local controller that has crashed to be started again
 
 
 class NoCluster(XceError):
@@ -48,19 +49,24 @@ class BlockingLink:
             self._socket = None
 
     def _persist(self, data: bytes) -> Message:
-        failing_since = None
+        failures, failing_since = 0, 0.0
         while True:
             began = time.monotonic()
             try:
                 return self._attempt(data)
-            except Disconnected:
-                now = time.monotonic()
+            except (Disconnected, NoCluster) as error:
+                now, patience_s = time.monotonic(), self.patience_s
                 # An attempt that outlasted the limit on silence was being served: a long wait, for example.
-                if failing_since is None or now - began > self.route.silence_s + 2 * DIAL_TIMEOUT_S:
-                    failing_since = now
-                if now - failing_since >= self.patience_s:
-                    raise
-                time.sleep(RETRY_S)
+                if not failures or now - began > self.route.silence_s + 2 * DIAL_TIMEOUT_S:
+                    failures, failing_since = 0, now
+                failures += 1
+                if isinstance(error, NoCluster):
+                    crashed = isinstance(error.__cause__, ConnectionRefusedError)  # it left its socket behind
+                    patience_s = min(patience_s, RESTART_S) if crashed else 0
+                if failures >= len(self.route.addresses):  # each has had its try
+                    if now - failing_since >= patience_s:
+                        raise
+                    time.sleep(RETRY_S)
 
     def _attempt(self, data: bytes) -> Message:
         route = self.route

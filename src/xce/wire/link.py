@@ -20,6 +20,9 @@ log = logging.getLogger("xce.link")
 
 
 class Link(asyncio.Protocol):
+    transport: asyncio.Transport
+    _timer: asyncio.TimerHandle
+
     def __init__(
         self, limit_bytes: int = MAX_MESSAGE_BYTES, on_open: "Callable[[Link], None] | None" = None
     ) -> None:
@@ -115,7 +118,7 @@ class Link(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self._timer: asyncio.TimerHandle = self._loop.call_later(1, self._tick)
+        self._timer = self._loop.call_later(1, self._tick)
         self._writable.set()
         if self._on_open is not None:
             self._on_open(self)

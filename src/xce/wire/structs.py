@@ -61,7 +61,7 @@ def write_struct(builder: Any, value: Struct) -> None:
 
 
 def read_struct(reader: Any, kind: type[_T]) -> _T:
-    return cast(_T, cast(Custom, _translation(kind)).read(reader))
+    return cast(_T, cast(Custom, _translation(cast(Any, kind))).read(reader))
 
 
 def member_name(kind: type) -> str:

@@ -1,0 +1,85 @@
+import pytest
+
+from tests.waiting import wait_until
+from xce.core.specs import JobState
+from xce.errors import InputError, XceError
+from xce.wire.queries import Answer, Query
+from xce.wire.requests import Changed, ListJobs, ListQueues, LogChunk, ReadLog, Wait, Waited
+
+
+def all_pages(stage, **fields):
+    ids, cursor = [], 0
+    while True:
+        page = stage.request(ListJobs(cursor=cursor, limit=3, **fields))
+        ids += [job.id for job in page.jobs]
+        if not (cursor := page.cursor):
+            return ids
+
+
+def test_pages_cover_what_is_asked_for_in_order(stored):
+    worker, scheduler = stored.worker(), stored.scheduler()
+    stored.submit()
+    array = stored.submit(indices=tuple(range(7)))
+    last = stored.run(scheduler, worker)
+    stored.control("cancel", 1, 4, 5)
+    assert all_pages(stored) == [3, 6, 7, 8, 9, last]
+    assert all_pages(stored, states=tuple(JobState), newest_first=True) == [last, 9, 8, 7, 6, 5, 4, 3, 1]
+    assert all_pages(stored, ids=(last, 5, array, 1, 1)) == [1, *range(3, 11)]
+    assert all_pages(stored, ids=(1, array), states=(JobState.CANCELLED,), newest_first=True) == [5, 4, 1]
+    assert all_pages(stored, user=stored.job(1).user, states=(JobState.RUNNING,)) == [last]
+    assert all_pages(stored, user="nobody'; --") == []
+    queues = stored.request(ListQueues())
+    assert (queues.pending, queues.running, queues.used_slots) == (
+        {"normal": 5},
+        {"normal": 1},
+        {"normal": 1},
+    )
+
+
+def test_ended_jobs_leave_memory_and_stay_queryable(stored):
+    array = stored.submit(indices=tuple(range(500)))
+    assert stored.control("cancel", array) == Changed(500)
+    assert (stored.cluster.jobs.by_id, stored.cluster.jobs.submissions) == ({}, {})
+    stored.restart()
+    assert stored.cluster.jobs.by_id == {}
+    assert stored.request(Wait((array,))).counts == {"cancelled": 500}
+    assert stored.control("hold", array) == Changed(0, ("job 2 and 499 more have already ended",))
+    for unknown in (0, -1, 502):
+        with pytest.raises(XceError, match=f"there is no job {unknown}"):
+            stored.job(unknown)
+
+
+def test_waiting_for_an_array_ends_with_its_last_task(stage):
+    worker, scheduler, waiter = stage.worker(), stage.scheduler(), stage.puppet()
+    array = stage.submit(indices=(1, 2))
+    waiter.send(Wait((array,)))
+    stage.control("cancel", array + 1)
+    assert stage.request(Wait((array,), timeout_ns=1)).counts == {"cancelled": 1, "pending": 1}
+    stage.begin(scheduler, worker, array + 2)
+    worker.end(array + 2)
+    assert waiter.expect(Waited).counts == {"cancelled": 1, "done": 1}
+
+
+def test_a_waiter_that_leaves_is_forgotten(stage):
+    job_id, waiter = stage.submit(), stage.puppet()
+    waiter.send(Wait((job_id,)))
+    waiter.close()
+    wait_until(lambda: len(stage.cluster.peers) == 1)
+
+
+def test_output_is_read_through_the_jobs_worker(stage):
+    worker, scheduler, reader = stage.worker(), stage.scheduler(), stage.puppet()
+    job_id = stage.submit()
+    assert stage.request(ReadLog(job_id)) == LogChunk(b"")
+    stage.begin(scheduler, worker, job_id)
+    worker.end(job_id)
+    reader.send(ReadLog(job_id, 2))
+    query = worker.expect(Query)
+    assert (query.question.path, query.question.offset) == (b"/work/xce-1.out", 2)
+    worker.send(Answer(query.id, LogChunk(b"b\n")))
+    assert reader.receive() == LogChunk(b"b\n", ended=True)
+    worker.close()
+    with pytest.raises(XceError, match="not connected"):
+        stage.request(ReadLog(job_id))
+    with pytest.raises(InputError, match="is an array"):
+        stage.request(ReadLog(stage.submit(indices=(1, 2))))
