@@ -13,7 +13,7 @@ from xce.sim.clock import VirtualClock
 from xce.sim.debugger import Debugger
 from xce.sim.remedies import find_remedies
 from xce.sim.repl import Repl
-from xce.sim.replay import Replay
+from xce.sim.replay import Replay, replay_to
 from xce.sim.story import Story
 from xce.sim.telling import waited_ns
 from xce.units import SECOND_NS
@@ -66,11 +66,21 @@ def test_a_place_looks_the_same_however_it_was_reached(tmp_path):
         assert len(seen) == 1 and f"After session {number} of" in seen.pop()
 
 
-def test_a_jump_runs_only_the_sessions_since_a_snapshot(tmp_path, monkeypatch):
+def test_a_jump_runs_only_the_sessions_since_a_snapshot(tmp_path):
     path = record(tmp_path / "in", ONE_SLOT, [job(n, n * 10, 5) for n in range(1, 200)])
     with Debugger(Recording(path), load_registry(), VirtualClock()) as debugger:
         debugger.goto(350)
         assert debugger.position == 350 and debugger.replay.decisions_made <= 3
+
+
+def test_a_short_move_back_runs_few_sessions_however_far_the_snapshot_is(tmp_path):
+    path = record(tmp_path / "in", "[hosts.a]\nslots = 1", [job(n, n * 10, 15) for n in range(1, 1000)])
+    with Debugger(Recording(path), load_registry(), VirtualClock()) as debugger:
+        debugger.goto(1400)
+        far = debugger.replay.decisions_made
+        debugger.goto(1399)
+        assert debugger.replay.decisions_made < far / 5
+        assert debugger.core().snapshot() == replay_to(Recording(path), load_registry(), 1399).core.snapshot()
 
 
 def test_an_interrupted_session_is_run_again_and_written_once(tmp_path):

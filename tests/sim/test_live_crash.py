@@ -36,7 +36,7 @@ def test_a_picker_that_raises_harms_no_job_and_raises_again_offline(tmp_path):
         replay = ("--sim", Path(cluster.directory.recordings, "flight"), "--plugin", plugin)
 
     status, output = xcesched(*replay, "--sim-verify", "--sim-output", tmp_path / "out")
-    assert status == 1 and "never ended it" in output
+    assert status == 1 and "has no end for session" in output
     assert "return 100 // (13 - job.priority)" in output and "ZeroDivisionError" in output
     assert "ZeroDivisionError" in xcesched("--sim", tmp_path / "out", "--plugin", plugin)[1]
 

@@ -99,7 +99,7 @@ def test_a_picker_that_is_not_loaded_is_named_with_the_remedy(tmp_path):
 def test_a_session_that_never_ended_is_run(three, tmp_path):
     path = rewrite(three, tmp_path / "x", 4, decisions=[], summary=None)
     batch = run_batch(path, tmp_path / "out", verify=True)
-    assert not batch.diverged and "began session 4" in batch.report[0]
+    assert not batch.diverged and "no end for session 4" in batch.report[0]
     assert starts(tmp_path / "out") == {1: 0, 2: 100}
 
 

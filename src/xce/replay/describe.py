@@ -71,10 +71,6 @@ def format_instant(now_ns: int) -> str:
     return f"{format_time(now_ns)}.{now_ns % SECOND_NS // 1_000_000:03}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _describe(item: Event | Decision) -> str:
     match item:
         case events.ConfigUpdate(config):

@@ -14,7 +14,7 @@ from xce.core.events import Event
 from xce.core.specs import NEVER
 from xce.errors import PickerError
 from xce.pickers.registry import Registry
-from xce.replay.describe import count, format_instant
+from xce.replay.describe import format_instant
 from xce.replay.entries import Session
 from xce.replay.reader import Recording
 from xce.sim.branch import Branch, summarize
@@ -24,6 +24,7 @@ from xce.sim.output import Output
 from xce.sim.replay import Divergence, Replay, position_before
 from xce.sim.scenario import Alternative, Scenario
 from xce.sim.verify import describe_divergence, session_title
+from xce.units import counted
 from xce.workloads.recording import History
 
 
@@ -87,7 +88,9 @@ class Batch:
             scenario = self._scenario_from(self.position)
         else:
             verb = "Verified" if self._verify else "Replayed"
-            totals = f"{count(self.position, 'session')} and {count(self._replay.decisions_made, 'decision')}"
+            totals = (
+                f"{counted(self.position, 'session')} and {counted(self._replay.decisions_made, 'decision')}"
+            )
             if scenario is None:
                 self.replay_report.append(f"{verb} {totals}: zero divergence.")
                 return
@@ -108,9 +111,9 @@ class Batch:
 
     def _run_unended(self, session: Session) -> None:
         title = session_title(self.position + 1, session)
-        self.replay_report.append(f"The recorded scheduler began {title} and never ended it.")
+        self.replay_report.append(f"The recording has no end for {title}.")
         self._run_recorded(session)
-        self.replay_report.append(f"Here it ended, with {count(len(self._replay.decisions), 'decision')}.")
+        self.replay_report.append(f"Here it ended, with {counted(len(self._replay.decisions), 'decision')}.")
 
     def _run_recorded(self, session: Session) -> None:
         replay = self._replay

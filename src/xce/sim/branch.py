@@ -14,12 +14,11 @@ from xce.core.decisions import Decision, Dispatch
 from xce.core.engine import Core
 from xce.core.events import ConfigUpdate, Event
 from xce.core.specs import NEVER, JobSpec, JobState, RunningJob
-from xce.replay.describe import count
 from xce.sim.cluster import SimulatedCluster
 from xce.sim.console import first_rows
 from xce.sim.scenario import Scenario
 from xce.times import format_time
-from xce.units import format_duration
+from xce.units import counted, format_duration
 
 _MOST_ROWS = 8
 _Start = TypeVar("_Start", Dispatch, RunningJob)
@@ -112,7 +111,7 @@ def summarize(branch: Branch) -> list[str]:
     earlier = sorted((shift for shift in shifts if shift.by_ns < 0), key=lambda shift: shift.by_ns)
     later = sorted((shift for shift in shifts if shift.by_ns > 0), key=lambda shift: -shift.by_ns)
     lines = [
-        f"Of {count(len(shifts), 'job')} that started after the branch in both, {len(earlier):,} started "
+        f"Of {counted(len(shifts), 'job')} that started after the branch in both, {len(earlier):,} started "
         f"earlier, {len(later):,} later,",
         f"and {len(shifts) - len(earlier) - len(later):,} at the same time.",
     ]
@@ -123,7 +122,7 @@ def summarize(branch: Branch) -> list[str]:
         lines[-1] += f" Their mean wait goes from {waits[0]} to {waits[1]}."
     lines += _shift_table(earlier, "EARLIER") + _shift_table(later, "LATER") + _added_table(added)
     notes = [f"{label}: {_some_jobs(ids)}" for label, ids in others.items()]
-    notes += [f"Assumed for {count(jobs, 'job')}: {text}" for text, jobs in branch.assumptions.items()]
+    notes += [f"Assumed for {counted(jobs, 'job')}: {text}" for text, jobs in branch.assumptions.items()]
     return [*lines, "", *notes] if notes else lines
 
 

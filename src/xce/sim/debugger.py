@@ -23,7 +23,7 @@ from xce.replay.reader import Recording
 from xce.sim.batch import Batch, open_output
 from xce.sim.clock import VirtualClock
 from xce.sim.output import Output
-from xce.sim.replay import Divergence, Replay, replay_to
+from xce.sim.replay import Bookmark, Divergence, Replay, replay_to
 from xce.sim.scenario import Alternative
 from xce.sim.verify import describe_divergence, describe_fault
 
@@ -63,6 +63,7 @@ class Debugger:
         self._replay: Replay | None = None
         self._steps: Iterator[Event | Decision] = iter(())
         self._first_core: Core | None = None
+        self._bookmark = Bookmark()
         self._side_core: Core | None = None
         self._output: Output | None = None
         with ExitStack() as cleanup:
@@ -84,7 +85,7 @@ class Debugger:
     @property
     def replay(self) -> Replay:
         if self._replay is None:
-            replay = replay_to(self.recording, self.registry, self.position)
+            replay = replay_to(self.recording, self.registry, self.position, self._bookmark)
             replay.on_resync = self._output.resync if self._output else None
             self._replay, self.position = replay, replay.position
         return self._replay
@@ -104,7 +105,7 @@ class Debugger:
         if self.session is None or len(self.passed) <= len(self.session.events):
             return self.replay.core
         if self._side_core is None:
-            self._side_core = replay_to(self.recording, self.registry, self.position).core
+            self._side_core = replay_to(self.recording, self.registry, self.position, self._bookmark).core
         return self._side_core
 
     def upcoming(self) -> Session | None:
@@ -171,7 +172,7 @@ class Debugger:
                 replay.position, replay.core, session.now_ns, session.events, replay.decisions
             )
         if session.summary is None:
-            self.notices.append(f"The recorded scheduler began session {replay.position} and never ended it.")
+            self.notices.append(f"The recording has no end for session {replay.position}; here it ended.")
         self._arrive()
         return Boundary(replay.divergence is not None, replay.core is not self._first_core)
 
@@ -213,5 +214,5 @@ class Debugger:
         self.diverged = self.diverged or batch.diverged
         self.failed = self.failed or (batch.diverged and self.verify)
         self.notices += batch.report if alternatives else batch.branch_report
-        self.recording = Recording(path)
+        self.recording, self._bookmark = Recording(path), Bookmark()
         self.reset(self.position)

@@ -112,7 +112,8 @@ def _candidates(story: Story, trials: _Trials, registry: Registry) -> Iterator[s
         shares = story.dispatch.shares
         yield f"add-host extra{f'[1-{len(shares)}]' if len(shares) > 1 else ''} like={shares[0].host}"
     elif trials.snapshot.hosts:
-        yield f"add-host extra like={max(trials.snapshot.hosts, key=lambda host: host.slots).name}"
+        largest = max(trials.snapshot.hosts, key=lambda host: host.slots)
+        yield f"add-host extra like={largest.name}" + f" slots={spec.slots}" * (spec.slots > largest.slots)
 
 
 def _against_reasons(story: Story, queue: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ from xce.core.engine import Core
 from xce.core.events import JobsPush
 from xce.core.specs import NEVER
 from xce.errors import InputError, XceError
-from xce.replay.describe import count, job_ids
+from xce.replay.describe import job_ids
 from xce.sim import views
 from xce.sim.breakpoints import DECISION_KINDS, EVENT_KINDS, Breakpoint
 from xce.sim.clock import parse_speed
@@ -31,7 +31,7 @@ from xce.sim.story import Story
 from xce.sim.telling import tell, tell_remedies, waited_ns
 from xce.sim.verify import describe_hang
 from xce.times import format_time, parse_time
-from xce.units import DAY_NS, SECOND_NS, format_duration, parse_duration
+from xce.units import DAY_NS, SECOND_NS, counted, format_duration, parse_duration
 
 MAX_LINE_CHARACTERS = 4096
 MOST_ROWS = 40
@@ -58,7 +58,7 @@ class Repl:
         start_ns = self.debugger.start_ns
         span = f"{format_time(start_ns)} to {format_time(recording.end_ns)}"
         say(
-            f"{count(recording.sessions, 'session')}{f', {span}' if recording.sessions else ''}.",
+            f"{counted(recording.sessions, 'session')}{f', {span}' if recording.sessions else ''}.",
             "Try `story JOB`, or `help`.",
         )
 
@@ -138,7 +138,7 @@ class Repl:
             position = 0 if text == "start" else NEVER
         elif text.isdecimal() and len(text) < 9:
             if (position := int(text)) > recording.sessions:
-                raise InputError(f"there are only {count(recording.sessions, 'session')}; try `goto end`")
+                raise InputError(f"there are only {counted(recording.sessions, 'session')}; try `goto end`")
         else:
             moment_ns = self._time("goto", words, either_way=True)
             position = position_before(recording, last_of_second(moment_ns) + 1)
@@ -169,7 +169,7 @@ class Repl:
             list(self.breakpoints.numbered) if words in ([], ["all"]) else [_number(word) for word in words]
         )
         self.breakpoints.delete(numbers)
-        say(f"Deleted {count(len(numbers), 'breakpoint')}.")
+        say(f"Deleted {counted(len(numbers), 'breakpoint')}.")
 
     def do_info(self, words: list[str]) -> None:
         """info TOPIC [WORD...]
@@ -222,7 +222,7 @@ class Repl:
             sessions = save_excerpt(self.debugger, self._core(), path)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
-        say(f"Saved this state and the {count(sessions, 'session')} after it to {path}.")
+        say(f"Saved this state and the {counted(sessions, 'session')} after it to {path}.")
 
     def do_speed(self, words: list[str]) -> None:
         """speed [X]

@@ -7,6 +7,7 @@ what the recording says happened next was caused by decisions that this core did
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Final
 
 from xce.core.decisions import Decision
 from xce.core.engine import Core
@@ -16,6 +17,16 @@ from xce.errors import PickerError
 from xce.pickers.registry import Registry
 from xce.replay.entries import Entry, Session, SnapshotEntry
 from xce.replay.reader import Recording
+
+BOOKMARK_LEAD: Final = 200  # sessions
+
+
+class Bookmark:
+    """A snapshot from a little before the last jump, which makes short moves back from there quick."""
+
+    def __init__(self) -> None:
+        self.position = 0
+        self.snapshot: Snapshot | None = None
 
 
 class Divergence(Exception):
@@ -104,6 +115,14 @@ class Replay:
                 if not self.skip_crash():
                     raise
 
+    def skip_to(self, position: int, snapshot: Snapshot) -> None:
+        """Pass sessions without running them, given the state that they lead to."""
+        while self.position < position and self.upcoming() is not None:
+            self.position += 1
+            self._upcoming = None
+        self._resync = snapshot
+        self._load_resync()
+
     def skip_crash(self) -> bool:
         """Give up a session that failed, if the recorded scheduler did too and then came back."""
         session = self._upcoming
@@ -127,13 +146,21 @@ class Replay:
                 self.on_resync(self)
 
 
-def replay_to(recording: Recording, registry: Registry, position: int) -> Replay:
+def replay_to(
+    recording: Recording, registry: Registry, position: int, bookmark: Bookmark | None = None
+) -> Replay:
     """Return a replay at `position`, or just past a divergence that comes sooner.
 
     It has run the last session itself, so it knows that session's decisions and reservations.
     """
     replay = Replay(recording, registry, max(position - 1, 0))
     with suppress(Divergence):
+        if bookmark is not None:
+            if bookmark.snapshot is not None and replay.position < bookmark.position < position:
+                replay.skip_to(bookmark.position, bookmark.snapshot)
+            if replay.position < position - BOOKMARK_LEAD:
+                replay.run_past_crashes(position - BOOKMARK_LEAD)
+                bookmark.snapshot, bookmark.position = replay.core.snapshot(), replay.position
         replay.run_past_crashes(position)
     return replay
 

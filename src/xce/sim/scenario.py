@@ -6,6 +6,7 @@ an alternative touched ignores recorded news of it.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -161,7 +162,8 @@ class Scenario:
             self._config = updated_config(self._config, event)
             if self._reshapes:
                 for change in self._reshapes:
-                    self._config = change(Cluster(self._config, tuple(self._hosts.values()))).config
+                    with suppress(InputError):  # the queue that it was about is gone
+                        self._config = change(Cluster(self._config, tuple(self._hosts.values()))).config
                 event = ConfigUpdate(self._config)
         if emit:
             self.events.append((self.now_ns, event))

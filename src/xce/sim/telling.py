@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from textwrap import wrap
 
 from xce.cli.tables import format_table
-from xce.replay.describe import count, describe_job
+from xce.replay.describe import describe_job
 from xce.sim.console import first_rows
 from xce.sim.remedies import Remedies
 from xce.sim.story import Moment, Story
 from xce.times import format_time
-from xce.units import format_duration
+from xce.units import counted, format_duration
 
 _MOST_JOBS = 6
 _MOST_SPELLS = 10
@@ -28,7 +28,7 @@ def tell(story: Story) -> list[str]:
     lines += _section("Who held what it needed", _culprits(story, story.held_ns))
     lines += _section("Who it had to leave room for", _culprits(story, story.yielded_ns))
     return lines + _section(
-        f"Who overtook it: {count(len(story.overtakers), 'later job')}", _overtakers(story)
+        f"Who overtook it: {counted(len(story.overtakers), 'later job')}", _overtakers(story)
     )
 
 
@@ -69,7 +69,7 @@ def _timeline(moments: Sequence[Moment]) -> list[str]:
         rows.append((format_time(moment.at_ns), moment.session or None, text))
     lines = format_table(("WHEN", "SESSION", "WHAT"), rows, right=("SESSION",))
     if len(spells) > _MOST_SPELLS:
-        lines.append(f"({count(len(spells) - _MOST_SPELLS, 'shorter wait')} left out)")
+        lines.append(f"({counted(len(spells) - _MOST_SPELLS, 'shorter wait')} left out)")
     return ["", *(f"  {line}" for line in lines)]
 
 

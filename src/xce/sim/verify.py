@@ -7,10 +7,11 @@ import xce
 from xce.core.decisions import Decision
 from xce.errors import PickerError
 from xce.pickers.registry import Registry
-from xce.replay.describe import count, describe, format_instant
+from xce.replay.describe import describe, format_instant
 from xce.replay.entries import Session
 from xce.replay.reader import Recording
 from xce.sim.replay import Divergence
+from xce.units import counted
 
 _CONTEXT = 5
 
@@ -68,5 +69,5 @@ def _decision_text(decision: Decision | None) -> str:
 
 
 def _latest(label: str, texts: list[str], total: int) -> list[str]:
-    left_out = [f"({count(total - len(texts), 'earlier one')})"] if total > len(texts) else []
+    left_out = [f"({counted(total - len(texts), 'earlier one')})"] if total > len(texts) else []
     return [f"  {label:<10}{text}" for text in left_out + texts]
