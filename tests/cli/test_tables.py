@@ -1,4 +1,15 @@
-from xce.cli.tables import format_table
+import pytest
+
+from xce.cli.tables import format_table, print_json, print_json_list
+
+
+@pytest.mark.parametrize("count", [0, 1, 2001])
+def test_a_streamed_list_is_the_same_json(capsys, count):
+    values = [{"id": number, "hosts": ["a"]} for number in range(count)]
+    print_json(values)
+    whole = capsys.readouterr().out
+    print_json_list(iter(values))
+    assert capsys.readouterr().out == whole
 
 
 def test_columns_line_up_and_empty_cells_show():

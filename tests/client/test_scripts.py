@@ -50,7 +50,9 @@ def test_a_file_here_does_not_stand_in_for_a_program_on_the_path(save):
     assert read_script(save(CLEAN, "true")) is None
 
 
-def test_an_open_quote_and_a_huge_script_are_refused(save):
+def test_an_open_quote_and_an_empty_or_huge_script_are_refused(save):
+    with pytest.raises(InputError, match="is empty"):
+        read_script(save(b""))
     with pytest.raises(InputError, match=r"job\.sh, line 1: a quotation mark"):
         read_script(save(b"#XCE --name 'a\n"))
     with pytest.raises(InputError, match="over the limit"):

@@ -3,18 +3,20 @@
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 import click
+from msgspec.structs import replace
 
 from xce.cli.arguments import Bounded, complete_job, job_argument, parse_ids
 from xce.cli.base import json_option, printable
-from xce.cli.tables import print_json, print_table
+from xce.cli.tables import print_json, print_json_list, print_table
 from xce.client import Client, JobInfo, JobState
 from xce.client.wording import describe_state, full_name
 from xce.times import format_time
 from xce.units import SECOND_NS, format_duration
+from xce.wire.requests import ListJobs
 
 _TERMINAL_LIMIT = 2_000
 _HEADERS = ("ID", "NAME", "USER", "QUEUE", "STATE", "SLOTS", "TIME", "WHERE OR WHY")
@@ -61,19 +63,13 @@ def jobs(
     if limit is None and sys.stdout.isatty() and not as_json:
         limit = _TERMINAL_LIMIT
     states = states or (list(JobState) if ended_too else ())
-    latest = bool(states and limit)  # of history the end matters most, and of the queue its head
     with Client() as client:
-        found = client.jobs(
-            *ids, states=states, user=user, newest_first=latest, limit=limit + 1 if limit else None
-        )
-    if limit and len(found) > limit:
-        found.pop()
-        click.echo(f"Only the {'last' if latest else 'first'} {limit:,} jobs; --limit 0 lists all.", err=True)
-    found.sort(key=lambda job: job.id)
-    if as_json:
-        print_json([_record(job) for job in found])
-    elif found:
-        rows = _rows(found, time.time_ns(), fold=not ids)
+        found = _find(client, ListJobs(ids, tuple(states), user), limit)
+        if as_json:
+            print_json_list(map(_record, found))
+            return
+        rows = list(_rows(found, time.time_ns(), fold=not ids))
+    if rows:
         print_table(
             _HEADERS, rows, right=("ID", "SLOTS", "TIME"), cut=("NAME", "USER", "QUEUE", "WHERE OR WHY")
         )
@@ -82,7 +78,18 @@ def jobs(
         click.echo(f"No jobs{hint}.", err=True)
 
 
-def _rows(found: list[JobInfo], now_ns: int, fold: bool) -> Iterator[tuple[object, ...]]:
+def _find(client: Client, query: ListJobs, limit: int | None) -> Iterable[JobInfo]:
+    """Return jobs by id. Under a limit, they are the end of a history, or else the head of the queue."""
+    if not limit:
+        return client.stream_jobs(query)
+    latest = bool(query.states)
+    found = list(client.stream_jobs(replace(query, newest_first=latest), limit + 1))
+    if len(found) > limit:
+        click.echo(f"Only the {'last' if latest else 'first'} {limit:,} jobs; --limit 0 lists all.", err=True)
+    return sorted(found[:limit], key=lambda job: job.id)
+
+
+def _rows(found: Iterable[JobInfo], now_ns: int, fold: bool) -> Iterator[tuple[object, ...]]:
     """Yield a row for each job or, if `fold`, one for neighbouring tasks that wait for the same reason."""
 
     def likeness(numbered: tuple[int, JobInfo]) -> object:

@@ -7,6 +7,7 @@ terminal, or if `COLUMNS` is set, the columns that may be cut are cut to fit; in
 import os
 import sys
 from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 
 import click
 import msgspec
@@ -14,12 +15,26 @@ import msgspec
 from xce.cli.base import printable
 
 _GAP = "  "
+_JSON_BATCH = 1_000
 _NARROWEST_CUT = 8
 
 
 def print_json(value: object) -> None:
     """Print anything that msgspec encodes: lists, dicts, structs, enums."""
-    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2).decode())
+    click.echo(_json(value))
+
+
+def print_json_list(values: Iterable[object]) -> None:
+    """Print what `print_json` would for a list of these, without holding them all."""
+    remaining, opening = iter(values), "["
+    while batch := list(islice(remaining, _JSON_BATCH)):
+        click.echo(opening + _json(batch).removeprefix("[").removesuffix("\n]"), nl=False)
+        opening = ","
+    click.echo("[]" if opening == "[" else "\n]")
+
+
+def _json(value: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2).decode()
 
 
 def print_table(

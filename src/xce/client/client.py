@@ -8,9 +8,12 @@ need is imported when they are made, because every command's start-up goes throu
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Self, TypeVar
+
+from msgspec.structs import replace
 
 from xce.client.values import Duration, Moment, Path, Size, duration_ns, full_resreq, make_launch, moment_ns
 from xce.core.specs import JobState
@@ -134,18 +137,18 @@ class Client:
         limit: int | None = None,
     ) -> list[JobInfo]:
         """Return these jobs, or those in these states, or else all that have not ended."""
-        jobs: list[JobInfo] = []
-        wanted = tuple(map(JobState, states))
-        cursor = 0
-        while limit is None or len(jobs) < limit:
-            size = requests.MAX_PAGE if limit is None else min(requests.MAX_PAGE, limit - len(jobs))
-            page = self.request(
-                requests.ListJobs(ids, wanted, user, newest_first, cursor, size), requests.JobList
-            )
-            jobs += page.jobs
-            if not (cursor := page.cursor):
-                break
-        return jobs
+        query = requests.ListJobs(ids, tuple(map(JobState, states)), user, newest_first)
+        return list(self.stream_jobs(query, limit))
+
+    def stream_jobs(self, query: requests.ListJobs, limit: int | None = None) -> Iterator[JobInfo]:
+        """Yield the jobs of a listing a page at a time, for one that is too long to hold."""
+        left = sys.maxsize if limit is None else limit
+        while left > 0:
+            page = self.request(replace(query, limit=min(requests.MAX_PAGE, left)), requests.JobList)
+            yield from page.jobs
+            if not page.cursor:
+                return
+            query, left = replace(query, cursor=page.cursor), left - len(page.jobs)
 
     def job(self, job_id: int) -> JobInfo:
         """Return one job, however long ago it ended."""

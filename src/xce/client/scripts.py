@@ -42,13 +42,15 @@ def read_script(word: str) -> JobScript | None:
             return None
         saved = file.read(MAX_SCRIPT_BYTES + 1)
     text = saved.removeprefix(b"\xef\xbb\xbf")
-    if text.partition(b"\n")[0].endswith(b"\r"):
-        text = text.replace(b"\r\n", b"\n")
+    if b"\r" in text.partition(b"\n")[0]:
+        text = b"\n".join([*text.splitlines(), b""])
     unrunnable = not program and (text.startswith(b"#!") or word.endswith(".sh"))
     if not (unrunnable or re.search(_DIRECTIVE, text) or re.search(_FOREIGN, text)):
         return None
     if len(saved) > MAX_SCRIPT_BYTES:
         raise InputError(f"{word} is over the limit of 1 MiB for a job script; call it from a shorter one")
+    if not text.strip():
+        raise InputError(f"{word} is empty; put the job's commands in it")
     return _parse(text, word)
 
 
