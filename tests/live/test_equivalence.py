@@ -12,10 +12,12 @@ from tests.cluster import LiveCluster
 from tests.waiting import wait_until
 from xce.core.decisions import Dispatch, Pend
 from xce.core.reasons import Cause
+from xce.plugins import load_registry
 from xce.replay.describe import kind_of
 from xce.replay.entries import Session, SnapshotEntry
 from xce.replay.reader import Recording
 from xce.replay.writer import Writer
+from xce.sim.replay import Replay
 from xce.wire.administration import Record
 from xce.wire.requests import Control, Modify, Why
 
@@ -116,6 +118,16 @@ def test_it_verifies_in_a_fresh_process(busy_day, env):
     assert f"{Recording(path).sessions} sessions" in done.stdout
     assert "zero divergence" in done.stdout
     assert not done.stderr
+
+
+def test_it_verifies_from_every_snapshot(busy_day, monkeypatch):
+    cluster, path = busy_day
+    monkeypatch.chdir(cluster.folder)
+    recording = Recording(path)
+    for mark in recording.marks():
+        replay = Replay(recording, load_registry(["stalling.py"]), mark.sessions)
+        replay.run()
+        assert replay.position == recording.sessions
 
 
 def test_one_decision_changed_and_resealed_fails(busy_day, tmp_path):

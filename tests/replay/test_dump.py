@@ -1,4 +1,4 @@
-"""`xceadmin scheduler dump`, and the recording of format 1 that every release must open."""
+"""`xceadmin scheduler dump`, and the words for events and decisions."""
 
 import json
 import subprocess

@@ -15,7 +15,8 @@ from msgspec.structs import replace
 
 import xce.wire
 from tests.values import DECISIONS, EVENTS, SNAPSHOT
-from xce.core.specs import JobSpec
+from xce.core.events import HostPush
+from xce.core.specs import HostSpec, JobSpec
 from xce.errors import InputError
 from xce.replay import messages
 from xce.replay.entries import End, Header, Session, SessionSummary, SnapshotEntry
@@ -43,6 +44,13 @@ def write(path, entries):
         for entry in entries:
             writer.write(entry)
     return path
+
+
+def overwrite(path, data):
+    """Unlike `write_bytes`, this does not make the file system flush."""
+    with open(path, "r+b") as file:
+        file.write(data)
+        file.truncate()
 
 
 def quiet(now_ns):
@@ -126,7 +134,7 @@ def test_a_tail_that_is_cut_off_or_zeroed_leaves_everything_before_it(path, zero
     ends = seal_ends(data)
     entries_by_run = [1, 2, 4, 5, 6, 7, 8]
     for size in {*range(0, len(data), 13), *(end + near for end in ends[:-1] for near in (-1, 0, 1))}:
-        path.write_bytes(data[:size].ljust(len(data) * zeroed, b"\0"))
+        overwrite(path, data[:size].ljust(len(data) * zeroed, b"\0"))
         runs = sum(path.read_bytes()[:end] == data[:end] for end in ends[:-1])
         if runs < 2:
             with pytest.raises(InputError, match=r"not an XCE recording|before its first snapshot"):
@@ -144,7 +152,7 @@ def test_no_flipped_bit_gives_a_different_result(path):
     for at in range(0, len(data), 3):
         flipped = bytearray(data)
         flipped[at] ^= 1 << generator.randrange(8)
-        path.write_bytes(flipped)
+        overwrite(path, flipped)
         if at >= len(data) - SEAL_BYTES:
             assert list(Recording(path).entries()) == ENTRIES[:-1]
             assert "torn tail" in Recording(path).warnings[0]
@@ -183,7 +191,7 @@ def with_sealed_run(path, run, sessions):
     data = path.read_bytes()
     header_end, start_end = seal_ends(data)[:2]
     seal = Seal(start_end + len(run), header_end, sessions, 0, zlib.crc32(run))
-    path.write_bytes(data[:start_end] + run + seal.pack())
+    overwrite(path, data[:start_end] + run + seal.pack())
 
 
 def test_nonsense_under_a_good_seal_is_refused_or_read_but_never_crashes(path):
@@ -221,6 +229,17 @@ def test_nonsense_under_a_good_seal_is_refused_or_read_but_never_crashes(path):
 def test_entries_that_break_the_rules_are_refused(path, run, sessions, cause):
     with_sealed_run(path, run, sessions)
     with pytest.raises(InputError, match=cause):
+        list(Recording(path).entries())
+
+
+def test_a_small_message_cannot_claim_a_long_list(path):
+    """A list of structs that take no room costs one word, whatever its length."""
+    honest = messages.pack_events([1], [[HostPush((HostSpec("", 0),) * 3)]])
+    tag = (3 << 2).to_bytes(4, "little") + bytes([1, 0, 3, 0])
+    assert honest.count(tag) == 1
+    hostile = honest.replace(tag, (20_000 << 2).to_bytes(4, "little") + bytes(4))
+    with_sealed_run(path, hostile + messages.pack_outcomes([DECISIONS * 2000], [None]), 1)
+    with pytest.raises(InputError, match="not a valid message"):
         list(Recording(path).entries())
 
 

@@ -164,10 +164,8 @@ def summary_lines(summary: Summary) -> Iterator[str]:
         yield f"from {format_time(summary.first_ns)} to {format_time(summary.last_ns)} ({length})"
     unfinished = f" ({summary.unfinished_sessions} with no end)" if summary.unfinished_sessions else ""
     resyncs = f" ({summary.resyncs} after catching up)" if summary.resyncs else ""
-    yield (
-        f"{counted(summary.sessions, 'session')}{unfinished}, {counted(summary.snapshots, 'snapshot')}{resyncs}, "
-        f"{counted(summary.jobs_submitted, 'job')} submitted"
-    )
+    sessions, snapshots = counted(summary.sessions, "session"), counted(summary.snapshots, "snapshot")
+    yield f"{sessions}{unfinished}, {snapshots}{resyncs}, {counted(summary.jobs_submitted, 'job')} submitted"
     for title, counts in (("events", summary.events), ("decisions", summary.decisions)):
         yield f"\n{title:<20}{sum(counts.values()):>10,}"
         yield from (f"  {kind:<18}{number:>10,}" for kind, number in counts.items())

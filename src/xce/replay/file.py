@@ -46,7 +46,7 @@ class RecordingFile:
             found = any(find_seals(descriptor, 0, MAX_HEADER_BYTES)) and find_last_seal(descriptor, size)
             if not found:
                 raise NoSnapshotError(
-                    f"{path} is not an XCE recording, or is cut off in its header; if it is compressed, unpack it"
+                    f"{path} is not an XCE recording, or its header is lost; if it is compressed, unpack it"
                 )
             found_at, self.last_seal = found
             self._size = found_at + SEAL_BYTES
@@ -106,9 +106,7 @@ class RecordingFile:
                         elif kind == "snapshot" and not times_ns:
                             first = message.snapshot
                             if periodic or first.resync or start == offset:
-                                found.append(
-                                    SnapshotEntry(messages.read_snapshot(first, parts), first.resync)
-                                )
+                                found.append(messages.read_snapshot(first, parts))
                             break
                         elif kind != "end" or seal != self.last_seal:
                             raise ValueError(f"an entry of the kind {kind} is out of place")

@@ -8,11 +8,10 @@ from msgspec.structs import replace
 
 from xce.core.decisions import Decision
 from xce.core.events import Event
-from xce.core.snapshot import Snapshot
 from xce.replay.entries import Header, Session, SessionSummary, SnapshotEntry
 from xce.wire import values
 from xce.wire.columns import Numbers, split
-from xce.wire.schema import load_schema
+from xce.wire.schema import load_schema, message_size
 from xce.wire.structs import write_struct
 
 FORMAT_VERSION = 1
@@ -27,9 +26,16 @@ _UNMEASURED = SessionSummary()
 
 
 def split_run(run: bytes) -> Iterator[Any]:
-    """Yield a run's `ReplayEntry` messages. Pointers that share a target cannot multiply the work."""
-    messages: Iterator[Any] = _ENTRY.read_multiple_bytes(run, traversal_limit_in_words=len(run) + 1024)
-    return messages
+    """Yield a run's `ReplayEntry` messages, each valid until the next is taken."""
+    start = 0
+    while start < len(run):
+        size = message_size(run, start)
+        if size is None or start + size > len(run):
+            raise ValueError("an entry is not a valid message")
+        # The traversal limit, three times the message's words, stops pointers that share or invent data.
+        with _ENTRY.from_bytes(run[start : start + size], size * 3 // 8) as message:
+            yield message
+        start += size
 
 
 def pack_header(header: Header) -> bytes:
@@ -52,15 +58,15 @@ def pack_snapshot(entry: SnapshotEntry) -> Iterator[bytes]:
         yield message.to_bytes()
 
 
-def read_snapshot(first: Any, others: Iterator[Any]) -> Snapshot:
+def read_snapshot(first: Any, others: Iterator[Any]) -> SnapshotEntry:
     """Join a snapshot's first `SnapshotEntry` with the rest of its run."""
-    snapshot = values.read_snapshot(first.data)
+    snapshot, resync = values.read_snapshot(first.data), first.resync
     jobs, running = list(snapshot.jobs), list(snapshot.running)
     for message in others:
         more_jobs, more_running = values.read_snapshot_jobs(message.snapshot.data)
         jobs += more_jobs
         running += more_running
-    return replace(snapshot, jobs=tuple(jobs), running=tuple(running))
+    return SnapshotEntry(replace(snapshot, jobs=tuple(jobs), running=tuple(running)), resync)
 
 
 def pack_events(times_ns: list[int], events: Sequence[Sequence[Event]]) -> bytes:

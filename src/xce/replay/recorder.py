@@ -40,8 +40,8 @@ class Recorder(Writer):
         header = make_header(source, registry, picker_names or core.config.picker_names())
         super().__init__(path)
         self.core = core
-        self.events = 0  # a push counts once for each of its jobs
-        self._events_at_snapshot = 0
+        self.events = 0
+        self._rows_since_snapshot = 0  # events, with a push counted once for each of its jobs
         self._snapshot_rows = 0
         try:
             self.write(header)
@@ -62,7 +62,7 @@ class Recorder(Writer):
         self._count(events)
 
     def snapshot_if_due(self) -> None:
-        waited = self.events - self._events_at_snapshot
+        waited = self._rows_since_snapshot
         if waited >= self._snapshot_rows and waited >= self.core.config.record_snapshot_interval > 0:
             self._write_snapshot(resync=False)
 
@@ -72,11 +72,12 @@ class Recorder(Writer):
         self._write_snapshot(resync=True)
 
     def _count(self, events: Sequence[Event]) -> None:
+        self.events += len(events)
         for event in events:
-            self.events += len(event.jobs) if isinstance(event, JobsPush) else 1
+            self._rows_since_snapshot += len(event.jobs) if isinstance(event, JobsPush) else 1
 
     def _write_snapshot(self, resync: bool) -> None:
         snapshot = self.core.snapshot()
         self.write(SnapshotEntry(snapshot, resync))
-        self._events_at_snapshot = self.events
+        self._rows_since_snapshot = 0
         self._snapshot_rows = len(snapshot.jobs) + len(snapshot.hosts)
