@@ -189,3 +189,10 @@ def test_the_everyday_commands_import_nothing_heavy(cluster, line):
     imported = {row.rpartition("|")[2].strip() for row in report.splitlines()}
     assert "xce.client.client" in imported
     assert not imported & {"rich", "lark", "cryptography", "tomllib", "xce.core.engine", "xce.wire.values"}
+
+
+def test_an_ending_names_the_signal_or_who_cancelled(run, submit, client):
+    assert "exit code 137 (SIGKILL)" in run("xce submit --wait sh -c", "kill -9 $$", status=1).out
+    job = submit("--hold true")
+    run("xce cancel", job)
+    assert run("xce why", job).out == f"Job {job} (true) was cancelled by {client.user} before it started.\n"

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import click
 
@@ -34,7 +35,7 @@ class Bounded(click.types.IntParamType):
     def __init__(self, least: int, most: int) -> None:
         self._range = click.IntRange(least, most)
 
-    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> int:
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         return int(self._range.convert(super().convert(value, param, ctx), param, ctx))
 
 

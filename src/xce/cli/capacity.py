@@ -9,7 +9,7 @@ from xce.cli.listings import seconds
 from xce.cli.tables import print_json, print_table
 from xce.client import Client
 from xce.core.config import QueueConfig
-from xce.units import format_duration, format_size
+from xce.units import counted, format_duration, format_size
 from xce.wire.requests import HostInfo
 
 
@@ -136,8 +136,8 @@ def _rules(queue: QueueConfig) -> str:
     rules = (
         (queue.default_time_ns, f"{format_duration(queue.default_time_ns)} by default"),
         (queue.max_time_ns, f"at most {format_duration(queue.max_time_ns)}"),
-        (queue.max_slots, f"{queue.max_slots} slots in all"),
-        (queue.max_slots_per_user, f"{queue.max_slots_per_user} slots per user"),
+        (queue.max_slots, f"{counted(queue.max_slots, 'slot')} in all"),
+        (queue.max_slots_per_user, f"{counted(queue.max_slots_per_user, 'slot')} per user"),
         (queue.hosts, f"on {collect_hosts(queue.hosts)}"),
         (queue.run_windows, f"open {', '.join(queue.run_windows)}"),
         (queue.preempts, f"preempts {', '.join(queue.preempts)}"),

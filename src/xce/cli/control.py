@@ -16,6 +16,7 @@ from xce.wire.requests import Changed
 
 _INTERRUPTED = 130  # as a shell reports SIGINT
 _MOST_FAILURES = 10
+_NO_OUTPUT = (b"", b"/dev/null")  # another user's, or discarded
 
 
 @click.command()
@@ -49,7 +50,7 @@ def wait_and_report(
     if total == 1 or bad_states:
         named = client.jobs(*ids, states=bad_states, limit=_MOST_FAILURES)
         lines += map(describe_state, named)
-        if total == 1 and named and named[0].start_ns:
+        if total == 1 and named and named[0].start_ns and named[0].output not in _NO_OUTPUT:
             lines.append(f"`xce logs {named[0].id}` prints its output.")
     if total > 1:
         lines.append(f"{total:,} jobs: " + ", ".join(f"{count:,} {state}" for state, count in counts.items()))

@@ -110,7 +110,8 @@ def _run_live(tour: Tour) -> int:
         ids = _submit_jobs(client, tour.folder)
         tour.heading(
             f"2. Let {len(client.jobs(*ids.values()))} jobs compete for {SLOTS} slots",
-            "Each is a real process, and every one that waits has a reason.",
+            "Each is a real process, and every one that waits has a reason. They will end in seconds, "
+            "but the scheduler knows only their time limits.",
         )
         tour.show("xce jobs")
         tour.show(f"xce why {ids['align']}")
@@ -148,6 +149,8 @@ def _submit_jobs(client: Client, folder: Path) -> dict[str, int]:
 def _wait(tour: Tour, client: Client, ids: list[int]) -> None:
     counts = client.wait(*ids, timeout=0)
     total = sum(counts.values())
+    if sys.stdout.isatty():
+        click.echo()
     with click.progressbar(
         length=total, label="  Running", show_eta=False, show_pos=True, hidden=not sys.stdout.isatty()
     ) as bar:

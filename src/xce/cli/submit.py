@@ -139,7 +139,7 @@ def _receipt(job: "Submitted", options: Options) -> str:
         facts.append(counted(options["gpus"], "GPU"))
     if "mem" in options:
         facts.append(f"{format_size(parse_size(options['mem']))} of memory")
-    if "time" in options:
-        facts.append(f"up to {format_duration(parse_duration(options['time']))}")
+    if limit_ns := parse_duration(options.get("time", "0")):
+        facts.append(f"up to {format_duration(limit_ns)}")
     details = f" ({', '.join(facts)})" if facts else ""
     return f"Submitted {'array' if job.tasks else 'job'} {job.id} to queue {job.queue}{details}."

@@ -1,5 +1,7 @@
 """A job's state in a sentence."""
 
+from signal import Signals
+
 from xce.core.specs import JobState
 from xce.times import format_time
 from xce.units import counted, format_duration
@@ -16,17 +18,22 @@ _ENDINGS = {
 
 def describe_state(job: JobInfo) -> str:
     words = [f"Job {job.id} ({full_name(job)})"]
+    reason = job.reason
     if job.state is JobState.PENDING:
         words.append("is pending")
     elif job.state is JobState.RUNNING:
         words.append(f"has been running on {job.hosts} since {format_time(job.start_ns)}")
     else:
         words.append(_ENDINGS[job.state])
+        if reason.startswith("cancelled by "):
+            words.append(reason.removeprefix("cancelled "))
+            reason = ""
         if job.state is JobState.FAILED and job.exit_code >= 0:
             words.append(f"with exit code {job.exit_code}")
+            words += [f"({number.name})" for number in Signals if job.exit_code == 128 + number]
         ran = f"after {format_duration(job.end_ns - job.start_ns)}"
         words.append(ran if job.start_ns else "before it started")
-    return " ".join(words) + (f": {job.reason}." if job.reason else ".")
+    return " ".join(words) + (f": {reason}." if reason else ".")
 
 
 def full_name(job: JobInfo) -> str:
