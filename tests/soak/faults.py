@@ -1,4 +1,4 @@
-"""The faults. Each strikes, and returns how long it should last and what heals it."""
+"""The faults: striking a daemon or the database, and healing it when its time is up."""
 
 import signal
 import time
@@ -18,6 +18,7 @@ LONG_PAUSE_S = {"primary": 8, "scheduler": 14, "worker": 19}
 KINDS = (
     *(f"{action} {target}" for target in ("primary", "scheduler", "worker") for action in ("kill", "pause")),
     "restart database",
+    "cut lease",  # the primary serves on, unaware, while the standby takes over
 )
 
 
@@ -29,6 +30,12 @@ class Faults:
 
     def strike(self, kind, long):
         """Inject one fault, and return a description of it."""
+        if kind == "cut lease":
+            self._heal("database")
+            self._postgres.execute(
+                "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'"
+            )
+            return kind
         action, target = kind.split()
         name = self._find(target)
         self._heal(name)
@@ -76,7 +83,7 @@ class Faults:
                         link.welcome()
                     except XceError:
                         continue
-                    return name
+                    return CONTROLLERS[self._cluster.addresses.index(link.route.address)]
         return self._random.choice(CONTROLLERS)  # between two primaries
 
     def _last_recorded(self, scheduler):

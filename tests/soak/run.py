@@ -1,7 +1,7 @@
 """One soak from start to verdict.
 
-Jobs are released in a burst for each fault, which strikes while that burst is being submitted. Each kind
-of fault first comes alone; after that they come at random, and overlap.
+Jobs are released in a burst for each fault, which strikes while that burst is being submitted or just
+after. Each kind of fault first comes alone; then they come at random, and overlap.
 """
 
 import time
@@ -34,7 +34,7 @@ def soak(folder, seed, job_count, fault_count, long_pauses=True, say=print):
             kind = KINDS[number] if alone else random.choice(KINDS)
             long = (alone or random.random() < 0.4) and (long_pauses or kind == "pause primary")
             burst = jobs[released : job_count * (number + 1) // (fault_count + 1)]
-            strike_at = released + int(len(burst) * random.uniform(0.1, 0.8))
+            strike_at = released + int(len(burst) * min(1, random.uniform(0.1, 1.3)))
             released += len(burst)
             users.give(burst)
             _pass_time(faults, lambda at=strike_at: len(users.acknowledged) >= at, at_most_s=15)
