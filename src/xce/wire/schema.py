@@ -2,6 +2,8 @@
 
 import os
 import struct
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -12,7 +14,24 @@ MAX_SEGMENTS = 512
 
 @cache
 def load_schema(name: str) -> Any:
-    return capnp.load(os.path.join(os.path.dirname(__file__), f"{name}.capnp"))
+    with _sound_working_directory():
+        return capnp.load(os.path.join(os.path.dirname(__file__), f"{name}.capnp"))
+
+
+@contextmanager
+def _sound_working_directory() -> Iterator[None]:
+    """The parser warns if $PWD is gone, and aborts the process if the working directory has been deleted."""
+    with ExitStack() as undo:
+        if "PWD" in os.environ:
+            undo.callback(os.environ.update, PWD=os.environ.pop("PWD"))
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            deleted = os.open(".", os.O_PATH)
+            undo.callback(os.close, deleted)
+            undo.callback(os.fchdir, deleted)
+            os.chdir("/")
+        yield
 
 
 def message_size(data: bytes | bytearray, start: int = 0) -> int | None:
