@@ -17,6 +17,7 @@ from tests.waiting import wait_until
 from xce.controller import journal
 from xce.controller.store.database import Fenced, open_database
 from xce.controller.store.moving import move_state
+from xce.controller.store.sqlite import Sqlite
 from xce.controller.store.state import Batch, commit, load
 from xce.controller.store.tables import begin_term, current_term
 from xce.core.events import JobsPush
@@ -31,7 +32,8 @@ FORMAT_1 = Path(__file__).with_name("format-1.db")
 
 @pytest.fixture
 def gate(monkeypatch):
-    """Commits wait while this is clear."""
+    """Commits wait while this is clear. They run in a thread, as PostgreSQL's do."""
+    monkeypatch.setattr(Sqlite, "is_local", False)
     opened = threading.Event()
     opened.set()
     monkeypatch.setattr(journal, "commit", lambda *args: opened.wait(30) and commit(*args))
@@ -45,7 +47,7 @@ def heard_nothing(peer):
     return all(isinstance(message, Heartbeat) for message in iter(peer.decoder.next_message, None))
 
 
-def test_nobody_hears_of_a_change_before_its_commit_and_changes_share_one(stage, gate):
+def test_nobody_hears_of_a_change_before_its_commit_and_changes_share_one(gate, stage):
     worker, scheduler = stage.worker(), stage.scheduler()
     running = stage.run(scheduler, worker)
     clients = [stage.puppet() for _ in range(20)]
@@ -63,7 +65,7 @@ def test_nobody_hears_of_a_change_before_its_commit_and_changes_share_one(stage,
     assert {client.expect(Submitted).id for client in clients} == set(range(2, 22))
     worker.expect(Acknowledge)
     worker.expect(Start)
-    assert stage.cluster.journal.commits - commits == 2
+    assert stage.cluster.journal.commits - commits <= 2
 
 
 def test_an_earlier_term_cannot_write(store):

@@ -67,6 +67,15 @@ def test_a_waiter_that_leaves_is_forgotten(stage):
     wait_until(lambda: len(stage.cluster.peers) == 1)
 
 
+def test_the_output_of_a_requeued_job_is_still_found(stage):
+    worker, scheduler, reader = stage.worker(), stage.scheduler(), stage.puppet()
+    job_id = stage.run(scheduler, worker, rerunnable=True)
+    worker.end(job_id, JobState.LOST)
+    reader.send(ReadLog(job_id))
+    worker.send(Answer(worker.expect(Query).id, LogChunk(b"first try")))
+    assert reader.receive() == LogChunk(b"first try", ended=False)
+
+
 def test_output_is_read_through_the_jobs_worker(stage):
     worker, scheduler, reader = stage.worker(), stage.scheduler(), stage.puppet()
     job_id = stage.submit()

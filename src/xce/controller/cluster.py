@@ -55,5 +55,6 @@ class Cluster:
         def send(launch: Launch) -> None:
             if worker is not None:
                 worker.link.send(Start(submission.user, launch, submission.array_id, tasks))
+                worker.link.flush()
 
         self.journal.after_commit_with_launch(submission_id, send)

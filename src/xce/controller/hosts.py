@@ -69,10 +69,10 @@ class Hosts:
         self._journal = journal
         self._feed = feed
 
-    def tell(self, host: Host, message: Message) -> None:
+    def tell(self, host: Host, message: Message, urgent: bool = True) -> None:
         """Send a message to the host's present worker, if it has one, after the next commit."""
         if (worker := host.worker) is not None:
-            self._journal.after_commit(lambda: worker.link.send(message))
+            self._journal.after_commit(lambda: worker.link.send(message), urgent)
 
     def push(self, host: Host) -> None:
         """Note that a host is new, back, or has other resources. It takes no job before `update`."""

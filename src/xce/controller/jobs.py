@@ -104,7 +104,7 @@ class Jobs:
         rerunnable = self.submissions[job.submission_id].rerunnable
         if becomes is JobState.PENDING or (becomes is JobState.LOST and rerunnable):
             self._free_hosts(job, run)
-            job.state, job.run, job.note = JobState.PENDING, None, ""
+            job.state, job.run, job.note, job.last_host = JobState.PENDING, None, "", run.host
             self._remember(job, f"requeued: {why}")
             self._feed.send(JobStateChange(job.id, JobState.PENDING))
         else:
@@ -130,6 +130,9 @@ class Jobs:
             del self.submissions[submission.id]
             self._journal.finish_submission(submission.id)
             self._announce_end(submission.id)
+
+    def pending_count(self) -> int:
+        return len(self.by_id) - self.running.total()
 
     def is_unfinished(self, job_or_array_id: int) -> bool:
         return job_or_array_id in self.by_id or job_or_array_id in self.submissions

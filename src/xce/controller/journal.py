@@ -2,6 +2,7 @@
 
 State changes in memory first and is marked here. Whatever tells a client or a worker about a change waits
 for the commit that holds it. One commit is in flight at a time, and what happens meanwhile forms the next.
+Changes that nobody waits for linger a moment, to share a commit with some that somebody does.
 If one fails, memory is ahead of the store for good, so the term ends and nothing that waited is done.
 """
 
@@ -14,12 +15,13 @@ from msgspec import msgpack
 
 from xce.controller.records import Description, HostRecord, Job, Submission
 from xce.controller.store.database import Connection, Database, StoreError
-from xce.controller.store.lane import Lane
+from xce.controller.store.lane import Lane, ThreadLane
 from xce.controller.store.state import Batch, State, commit, load
 from xce.controller.store.tables import Term
 from xce.wire.messages import Launch
 
 LAUNCH_CACHE_BYTES: Final = 8 << 20
+LINGER_S: Final = 0.02
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -37,6 +39,7 @@ class _Group:
         self.hosts: dict[str, HostRecord | None] = {}
         self.actions: list[Callable[[], None]] = []
         self.launches: dict[int, bytes] = {}
+        self.due = False
         self.settled = asyncio.Event()
 
     def seal(self) -> Batch:
@@ -57,16 +60,17 @@ class Journal:
         self.failed = asyncio.Event()
         self.commits = 0
         self._loop = asyncio.get_running_loop()
-        self._writer = Lane(database)
-        self._lookups = Lane(database)
-        self._listings = Lane(database)  # apart, so that a long scan delays no submission
+        self._writer = Lane(database) if database.is_local else ThreadLane(database)
+        self._lookups = self._writer if database.is_local else ThreadLane(database)
+        self._listings = ThreadLane(database)  # apart, so that a long scan delays no submission
         self._open: _Group | None = None
         self._in_flight: _Group | None = None
         self._launches: OrderedDict[int, bytes] = OrderedDict()
         self._launch_bytes = 0
+        self._lingering = False
 
     async def load(self) -> State:
-        return await self._writer.call(load)
+        return await self._listings.call(load)
 
     def save_job(self, job: Job) -> None:
         (self._open or self._group()).jobs[job.id] = job
@@ -101,10 +105,12 @@ class Journal:
         self._group().batch.finished_submissions.append(submission_id)
         self._launch_bytes -= len(self._launches.pop(submission_id, b""))
 
-    def after_commit(self, action: Callable[[], None]) -> None:
+    def after_commit(self, action: Callable[[], None], urgent: bool = True) -> None:
         """Act, in order, after a commit of all changes so far. There is one even if nothing has changed,
         so an action also proves that this controller was still the primary."""
         self._group().actions.append(action)
+        if urgent:
+            self._hurry()
 
     def after_commit_with_launch(self, submission_id: int, action: Callable[[Launch], None]) -> None:
         group = self._group()
@@ -112,13 +118,19 @@ class Journal:
             group.launches[submission_id] = data
         else:
             group.batch.wanted_launches.append(submission_id)
-        group.actions.append(lambda: action(_decode_launch(group.launches[submission_id])))
+        self.after_commit(lambda: action(_decode_launch(group.launches[submission_id])))
 
-    async def committed(self) -> None:
+    async def committed(self, linger_s: float = 0) -> None:
         """Wait until all changes so far are durable. Raises what ended the term, if they never will be."""
         group = self._open or self._in_flight
         if group is not None and self.failure is None:
-            await group.settled.wait()
+            if linger_s:
+                timer = self._loop.call_later(linger_s, self._hurry)
+                await group.settled.wait()
+                timer.cancel()
+            else:
+                self._hurry()
+                await group.settled.wait()
             if group is not self._open and group is not self._in_flight:
                 return
         if self.failure is not None:
@@ -153,7 +165,7 @@ class Journal:
     def close(self) -> None:
         self.fail(StoreError("the controller is stopping"))
         for lane in (self._lookups, self._listings, self._writer):
-            lane.close(wait_s=0.2)
+            lane.close()
 
     async def _read(self, lane: Lane, read: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
         if self.failure is not None:
@@ -167,12 +179,22 @@ class Journal:
     def _group(self) -> _Group:
         if self._open is None:
             self._open = _Group()
-            if self._in_flight is None:
-                self._loop.call_soon(self._start_commit)
+            if not self._lingering:
+                self._lingering = True
+                self._loop.call_later(LINGER_S, self._stop_lingering)
         return self._open
 
+    def _stop_lingering(self) -> None:
+        self._lingering = False
+        self._hurry()
+
+    def _hurry(self) -> None:
+        if self._open is not None and not self._open.due:
+            self._open.due = True
+            self._loop.call_soon(self._start_commit)
+
     def _start_commit(self) -> None:
-        if self._open is not None and self._in_flight is None and self.failure is None:
+        if self._open is not None and self._open.due and self._in_flight is None and self.failure is None:
             self._in_flight, self._open = self._open, None
             batch = self._in_flight.seal()
             self._writer.start(lambda connection: commit(connection, self.term, batch), self._finish_commit)
@@ -192,7 +214,8 @@ class Journal:
                 action()
             for submission_id, data in launches.items():
                 self._cache_launch(submission_id, data)
-            self._loop.call_soon(self._start_commit)
+            if self._open is not None:
+                self._loop.call_soon(self._start_commit)
         except Exception as fault:
             self.fail(fault)
 

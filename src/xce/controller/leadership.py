@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Final
 
 from xce.controller.store.database import Connection, Database
-from xce.controller.store.lane import Lane
+from xce.controller.store.lane import ThreadLane
 from xce.controller.store.tables import Term, begin_term, current_term
 
 POLL_S: Final = 0.2
@@ -18,7 +18,7 @@ class Lease:
 
     def __init__(self, database: Database, address: str) -> None:
         self._address = address
-        self._lane = Lane(database)
+        self._lane = ThreadLane(database)
         self._released = threading.Event()
 
     async def win(self, standing_by: Callable[[str], None]) -> Term:
@@ -36,7 +36,7 @@ class Lease:
 
     def release(self) -> None:
         self._released.set()
-        self._lane.close(wait_s=0.2)
+        self._lane.close()
 
     def _try(self, connection: Connection) -> tuple[bool, Term | None]:
         if connection.database.try_lead(connection):

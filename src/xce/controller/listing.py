@@ -113,14 +113,12 @@ async def read_log(cluster: Cluster, peer: Peer, request: requests.ReadLog) -> r
     owner, run, ended = row.submission.user, row.job.run, row.job.state not in UNFINISHED
     if not peer.may_touch(owner):
         raise XceError(f"job {job_id} belongs to {owner}; only its owner or an admin may read its output")
-    if run is None:
+    if not (name := run.host if run else row.job.last_host):
         return requests.LogChunk(b"", ended)
-    host = cluster.hosts.by_name.get(run.host)
+    host = cluster.hosts.by_name.get(name)
     if host is None or host.worker is None:
         path = _output(row).decode(errors="replace")
-        raise XceError(
-            f"the worker of {run.host} is not connected; the output of job {job_id} is {path} there"
-        )
+        raise XceError(f"the worker of {name} is not connected; the output of job {job_id} is {path} there")
     question = queries.ReadOutput(owner, _output(row), max(request.offset, 0))
     return requests.LogChunk((await host.worker.ask(question, requests.LogChunk)).data, ended)
 
@@ -156,8 +154,6 @@ async def list_queues(cluster: Cluster, peer: Peer, request: requests.ListQueues
 
 
 async def get_status(cluster: Cluster, peer: Peer, request: requests.GetStatus) -> requests.Status:
-    running = cluster.jobs.running.total()
+    pending, running = cluster.jobs.pending_count(), cluster.jobs.running.total()
     open_hosts = sum(host.takes_jobs for host in cluster.hosts.by_name.values())
-    return requests.Status(
-        cluster.feed.ready, open_hosts, len(cluster.jobs.by_id) - running, running, cluster.configured
-    )
+    return requests.Status(cluster.feed.ready, open_hosts, pending, running, cluster.configured)

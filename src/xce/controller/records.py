@@ -78,6 +78,7 @@ class Job(Struct, array_like=True, gc=False):
     exit_code: int = -1
     note: str = ""  # why it is stopping, or ended as it did
     history: tuple[tuple[int, str], ...] = ()
+    last_host: str = ""  # where the output of a requeued job is
 
     def spec(self, submission: Submission) -> JobSpec:
         return JobSpec(

@@ -20,6 +20,7 @@ from xce.wire.requests import MAX_ARRAY_TASKS, Modify, Submit, Submitted
 MAX_NAME: Final = 256  # characters, of a job or project
 MAX_PATH: Final = 4_096
 MAX_DEPENDENCIES: Final = 1_000_000  # an array's tasks times its parents
+DISPATCH_WAIT_S: Final = 0.002  # for a job's dispatch to share its submission's commit
 _COMMAND_SHOWN: Final = 2_000
 
 
@@ -35,11 +36,16 @@ class Submitting:
         self._under_way[key] = asyncio.Event()
         try:
             submission, job = await self._find(*key) or await self._add(peer.name, request)
-            await self._cluster.journal.committed()
+            await self._cluster.journal.committed(DISPATCH_WAIT_S if self._may_start(submission) else 0)
         finally:
             self._under_way.pop(key).set()
         obstacle = await self._cluster.feed.obstacle(job.spec(submission))
         return Submitted(submission.id, submission.tasks, job.queue, obstacle)
+
+    def _may_start(self, submission: Submission) -> bool:
+        """Guess that a dispatch is on its way: there is a scheduler, and nothing else is pending."""
+        jobs = self._cluster.jobs
+        return self._cluster.feed.ready and jobs.pending_count() == len(submission.job_ids)
 
     async def _find(self, user: str, token: bytes) -> tuple[Submission, Job] | None:
         if not 8 <= len(token) <= 64:

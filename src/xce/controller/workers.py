@@ -127,7 +127,8 @@ class Workers:
             else:
                 self._jobs.end(job, state, note, result.exit_code, result.end_ns)
         self._hosts.update(host)
-        self._hosts.tell(host, Acknowledge(tuple((result.job_id, result.attempt) for result in results)))
+        attempts = tuple((result.job_id, result.attempt) for result in results)
+        self._hosts.tell(host, Acknowledge(attempts), urgent=False)
 
     def _note_usage(self, host: Host, samples: tuple[Sample, ...]) -> None:
         for sample in samples:

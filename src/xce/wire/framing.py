@@ -4,7 +4,6 @@ A message's size is known from its first bytes, and one over the limit is refuse
 Whatever is wrong with the bytes, the reader raises `WireError` and nothing else.
 """
 
-import struct
 from functools import cache
 from importlib import import_module
 from typing import Any, Final
@@ -13,12 +12,11 @@ import capnp
 
 from xce.errors import XceError
 from xce.wire.messages import Message
-from xce.wire.schema import load_schema
+from xce.wire.schema import load_schema, message_size
 from xce.wire.structs import Custom, member_name, read_struct, write_struct
 
 MAX_REQUEST_BYTES: Final = 8 << 20  # from a client
 MAX_MESSAGE_BYTES: Final = 64 << 20
-MAX_SEGMENTS: Final = 512
 MAX_NESTING: Final = 16
 
 # Imported only when one of their messages arrives, so that a command loads no more than it uses.
@@ -50,15 +48,12 @@ class Decoder:
     def next_message(self) -> Message | None:
         """Take a message out of `buffer`, if a whole one is there."""
         buffer = self.buffer
-        if len(buffer) < 8:
+        try:
+            size = message_size(buffer)
+        except ValueError as error:
+            raise WireError("a message is damaged, or the peer does not speak XCE's protocol") from error
+        if size is None:
             return None
-        segments = struct.unpack_from("<I", buffer)[0] + 1
-        if segments > MAX_SEGMENTS:
-            raise WireError("a message is damaged, or the peer does not speak XCE's protocol")
-        table_bytes = (segments // 2 + 1) * 8
-        if len(buffer) < table_bytes:
-            return None
-        size = table_bytes + 8 * sum(struct.unpack_from(f"<{segments}I", buffer, 4))
         _check_size(size, self.limit_bytes)
         if len(buffer) < size:
             return None

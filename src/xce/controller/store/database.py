@@ -1,6 +1,6 @@
 """All that differs between databases: connecting, their errors, and who may lead.
 
-Everything here blocks, so the controller calls it from threads.
+Everything here blocks; `lane` decides where it runs.
 """
 
 from abc import ABC, abstractmethod
@@ -56,6 +56,7 @@ class Connection:
 
 class Database(ABC):
     name: str  # for messages; it holds no password
+    is_local: bool  # no statement waits for a network
     placeholder: str
     begin: str
     integer_type: str

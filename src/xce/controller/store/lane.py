@@ -1,4 +1,4 @@
-"""A thread with a connection of its own, so that the event loop never waits for the database."""
+"""A connection, and the place where work on it runs: a thread of its own, or the event loop."""
 
 import asyncio
 import threading
@@ -15,18 +15,16 @@ _Work = tuple[Callable[[Connection], Any], Callable[[Any, Exception | None], Non
 
 
 class Lane:
-    """Runs work in order. The thread is a daemon, so that a database that hangs cannot hold up an exit."""
+    """Runs work at once, holding up the event loop. For a local file that costs less than a thread's turn."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
         self._loop = asyncio.get_running_loop()
-        self._queue: SimpleQueue[_Work | None] = SimpleQueue()
-        self._thread = threading.Thread(target=self._run, daemon=True)
-        self._thread.start()
+        self._connection: Connection | None = None
 
     def start(self, work: Callable[[Connection], _T], done: Callable[[_T, Exception | None], None]) -> None:
         """Have `work` run, then `done` called in the event loop with its result or its error."""
-        self._queue.put((work, done))
+        done(*self._attempt(work))
 
     async def call(
         self, work: Callable[Concatenate[Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs
@@ -44,23 +42,45 @@ class Lane:
         self.start(lambda connection: work(connection, *args, **kwargs), done)
         return await future
 
-    def close(self, wait_s: float = 0) -> None:
-        """End the thread and its connection, after the work that it has been given."""
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+
+    def _attempt(self, work: Callable[[Connection], Any]) -> tuple[Any, Exception | None]:
+        try:
+            self._connection = self._connection or self._database.connect()
+            return work(self._connection), None
+        except Exception as error:
+            return None, error
+
+
+class ThreadLane(Lane):
+    """Runs work in order. The thread is a daemon, so that a database that hangs cannot hold up an exit."""
+
+    def __init__(self, database: Database) -> None:
+        super().__init__(database)
+        self._queue: SimpleQueue[_Work | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thread.start()
+
+    def start(self, work: Callable[[Connection], _T], done: Callable[[_T, Exception | None], None]) -> None:
+        self._queue.put((work, done))
+
+    def close(self) -> None:
+        """End the thread after the work that it has been given, waiting only a moment for that."""
         self._queue.put(None)
-        self._thread.join(wait_s)
+        self._thread.join(0.2)
 
     def _run(self) -> None:
-        connection = None
-        while (item := self._queue.get()) is not None:
-            work, done = item
-            result, error = None, None
-            try:
-                connection = connection or self._database.connect()
-                result = work(connection)
-            except Exception as failure:
-                error = failure
-            with suppress(RuntimeError):  # the loop has closed
-                self._loop.call_soon_threadsafe(done, result, error)
-            del item, work, done, result
-        if connection is not None:
-            connection.close()
+        while self._run_next():
+            pass
+        super().close()
+
+    def _run_next(self) -> bool:
+        if (item := self._queue.get()) is None:
+            return False
+        work, done = item
+        outcome = self._attempt(work)
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(done, *outcome)
+        return True

@@ -28,6 +28,7 @@ _DEFAULTS: Final = {
 
 
 class Postgres(Database):
+    is_local = False
     placeholder = "%s"
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
     integer_type = "BIGINT"

@@ -20,6 +20,7 @@ class _Connection(Connection):
 
 
 class Sqlite(Database):
+    is_local = True
     placeholder = "?"
     begin = "BEGIN IMMEDIATE"
     integer_type = "INTEGER"
