@@ -22,14 +22,13 @@ from xce.config.cluster import parse_cluster
 from xce.directory import ClusterDirectory
 from xce.local.state import Process
 from xce.local.supervisor import program
-from xce.tls.identity import Role
+from xce.tls.identity import Role, login_name
 from xce.wire.administration import PushConfig
 from xce.wire.blocking import BlockingLink, NoCluster
 from xce.wire.messages import CLIENT, Launch
 from xce.wire.requests import Control, GetStatus, ListHosts, ListJobs, Submit, Wait
 from xce.wire.route import Disconnected, Route
 from xce.worker import processes
-from xce.worker.accounts import login_name
 
 TIMEOUT_S = 60
 
@@ -85,7 +84,7 @@ class LiveCluster:
 
             self.addresses = [f"127.0.0.1:{free_port()}" for _ in range(controllers)]
             self.authority = Authority.create(self.directory.authority, self.addresses)
-            self.env["XCE_CREDENTIALS"] = self.credentials(login_name(), Role.ADMIN)
+            self.env["XCE_CREDENTIALS"] = self.credentials(login_name(os.geteuid()), Role.ADMIN)
         self.link = self.connect()
 
     def __enter__(self):

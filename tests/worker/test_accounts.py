@@ -7,6 +7,6 @@ from xce.worker import accounts
 
 def test_a_worker_without_root_acts_only_for_its_own_user(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 54321)
-    accounts.become(accounts.login_name())
+    accounts.become("54321")
     with pytest.raises(PermissionError, match="not root"):
         accounts.become("root")

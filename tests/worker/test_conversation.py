@@ -9,10 +9,10 @@ import pytest
 from tests.cluster import TIMEOUT_S, LiveCluster, is_alive
 from tests.waiting import wait_until
 from xce.core.specs import Share
+from xce.tls.identity import login_name
 from xce.wire.framing import Decoder, encode
 from xce.wire.messages import Done, Heartbeat, Hello, Launch, Refusal, Welcome
 from xce.wire.working import Acknowledge, Draining, Ended, Join, Start, Task
-from xce.worker.accounts import login_name
 
 UNTIL_TOLD = "echo $$ >> starts; until [ -e go ]; do sleep 0.02; done"
 
@@ -48,7 +48,7 @@ class Script:
 
     def start(self, job_id, script):
         launch = Launch((b"sh", b"-c", script.encode()), os.fsencode(self.cluster.folder))
-        return Start(login_name(), launch, 0, (Task(job_id, 1, 0, 0, (Share("node1", 1),)),))
+        return Start(login_name(os.geteuid()), launch, 0, (Task(job_id, 1, 0, 0, (Share("node1", 1),)),))
 
     def starts(self):
         file = self.cluster.folder / "starts"

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.cluster import fake_gpus
+from tests.cluster import LiveCluster, fake_gpus
 from xce.errors import InputError
 from xce.worker.host import describe_host, find_gpus
 
@@ -48,3 +48,11 @@ def test_what_the_operator_gives_wins_over_what_is_found(uuids):
     assert found.attributes["gpu_model"] == "NVIDIA H100 80GB HBM3"
     given = describe_host("a", 99, [], {"mem": 7}, {"arch": "z80"})
     assert (given.slots, given.resources, given.attributes) == (99, {"mem": 7}, {"arch": "z80"})
+
+
+def test_the_command_line_describes_the_host(tmp_path):
+    options = ("--mem=2G", "--resource=scratch=8", "--attribute=ib=True", "--attribute", "rack = a7")
+    with LiveCluster(tmp_path).start(worker_args=options) as cluster:
+        spec = cluster.hosts()["node1"].spec
+    assert spec.resources == {"mem": 2048, "scratch": 8}
+    assert (spec.attributes["ib"], spec.attributes["rack"]) == (True, "a7")

@@ -12,11 +12,9 @@ def lines(file):
 
 def test_a_job_runs_once_when_the_controller_is_killed_just_after_the_dispatch(tmp_path):
     with LiveCluster(tmp_path).start(slots=2) as cluster:
-        # One dispatch has reached the worker, and its job ends while no controller is there.
         controller = cluster.daemons["controller"].pid
-        cluster.daemons["node1"].send_signal(signal.SIGSTOP)
+        cluster.daemons["node1"].send_signal(signal.SIGSTOP)  # until both are dispatched
         first = cluster.submit("sh", "-c", f"kill -9 {controller}; echo $$ >> first")
-        # The other is still on its way.
         second = cluster.submit("sh", "-c", "echo $$ >> second")
         cluster.wait_state(second, "running")
         cluster.daemons["node1"].send_signal(signal.SIGCONT)
@@ -51,14 +49,14 @@ def test_three_hosts_over_tls_lose_a_host_and_a_controller_and_the_recording_ver
         cluster.wait_state(survivor, "running")
         cluster.kill(victim)
         assert cluster.wait(plain).state == "lost"
-        wait_until(lambda: len(cluster.output(rerunnable).split()) == 2)
+        wait_until(lambda: cluster.output(rerunnable).count("node") == 2)
 
         cluster.restart("controller")
         cluster.restart(victim)
         cluster.wait_ready(3)
         (tmp_path / "go").touch()
         assert [cluster.wait(job).state for job in (rerunnable, survivor)] == ["done", "done"]
-        assert [len(cluster.output(job).split()) for job in (plain, rerunnable, survivor)] == [1, 2, 1]
+        assert [cluster.output(job).count("node") for job in (plain, rerunnable, survivor)] == [1, 2, 1]
         assert cluster.wait(cluster.submit("true", slots=6, resreq="span[hosts=3]")).state == "done"
 
         assert "node2" in cluster.run("xceadmin", "cert", "revoke", "node2").stdout

@@ -7,7 +7,7 @@ import click
 from xce.cli.base import plugin_option, printable, warn
 from xce.core.specs import MAX_SLOTS
 from xce.directory import ClusterDirectory
-from xce.units import format_size, parse_size
+from xce.units import counted, format_size, parse_size
 
 
 @click.command()
@@ -50,9 +50,9 @@ def up(
     started = lifecycle.up(directory, options, cluster.config if cluster else None)
     click.echo(printable(f"The cluster is {'up' if started else 'already up'} in {directory.path}"))
     if host := lifecycle.own_host(directory):
-        spec = host.spec
-        offer = [f"slots: {spec.slots}", f"memory: {format_size(spec.resources['mem'])}"]
-        click.echo(f"{', '.join(offer)}, GPUs: {spec.resources.get('gpus', 0)}")
+        slots, resources = host.spec.slots, host.spec.resources
+        gpus = f", {counted(resources['gpus'], 'GPU')}" if "gpus" in resources else ""
+        click.echo(f"It has {counted(slots, 'slot')}{gpus} and {format_size(resources['mem'])} of memory.")
     if started:
         click.echo("Try: xce submit --wait -- echo hello")
 

@@ -6,6 +6,7 @@ import re
 import click
 
 from xce.config.hosts import read_host
+from xce.config.policy import BUILT_IN_RESOURCES
 from xce.config.section import Section
 from xce.core.specs import MAX_SLOTS
 from xce.errors import InputError
@@ -55,7 +56,7 @@ def worker(
     from xce.worker.daemon import serve
     from xce.worker.host import describe_host, find_gpus, host_name
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     given = read_host(
         "", Section({"slots": 1, "resources": _pairs(resources), "attributes": _pairs(attributes)})
     )
@@ -77,6 +78,8 @@ def _pairs(options: tuple[str, ...]) -> dict[str, object]:
         name, equals, text = (part.strip() for part in option.partition("="))
         if not equals:
             raise InputError(f"{option[:60]!r} has no value; write it as NAME=VALUE")
+        if name in BUILT_IN_RESOURCES:
+            raise InputError(f"{name} is built in; set it with --{name}")
         is_number = re.fullmatch(r"-?\d{1,18}", text)
         pairs[name] = int(text) if is_number else {"true": True, "false": False}.get(text.lower(), text)
     return pairs

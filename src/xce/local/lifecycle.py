@@ -53,7 +53,8 @@ def up(directory: ClusterDirectory, options: Options, config: Config | None) -> 
             if config is not None:
                 _request(directory, PushConfig(config))
         except BaseException:
-            if not running:
+            # Pending jobs may have started meanwhile, and then the cluster stays up for them.
+            if not running and not _job_processes(directory, load_state(directory).running()):
                 _stop(directory, force=False)
                 state.save(directory)  # options that did not work are not remembered
             raise

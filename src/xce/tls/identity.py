@@ -1,5 +1,6 @@
-"""Who a certificate says its holder is: the common name is the name, and the unit is the role."""
+"""Who a peer is. In a certificate, the common name is the name, and the unit is the role."""
 
+import pwd
 from enum import StrEnum
 from typing import Any
 
@@ -20,6 +21,14 @@ class Identity(Struct, frozen=True):
     name: str
     role: Role
     serial: str  # of the certificate; revocation goes by it
+
+
+def login_name(uid: int) -> str:
+    """Return the name that a user of this machine goes by."""
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
 
 
 def format_serial(number: int) -> str:

@@ -7,6 +7,8 @@ import signal
 from collections.abc import Callable
 from typing import Final, NoReturn
 
+from xce.tls.identity import login_name
+
 # The worker handles or ignores these, or may have been started ignoring them. Its children must not.
 CHANGED_SIGNALS: Final = (
     signal.SIGHUP,
@@ -19,19 +21,12 @@ CHANGED_SIGNALS: Final = (
 )
 
 
-def login_name() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        return str(os.geteuid())
-
-
 def become(user: str) -> None:
     """Take on a user's rights for good, and no others. Raises `PermissionError` with a message for them."""
-    if user == login_name():
+    if user == login_name(os.geteuid()):
         return
     if os.geteuid() != 0:
-        raise PermissionError(f"this worker is not root, so it acts only for {login_name()}")
+        raise PermissionError(f"this worker is not root, so it acts only for {login_name(os.geteuid())}")
     try:
         account = pwd.getpwnam(user)
     except KeyError:

@@ -18,13 +18,15 @@ from msgspec.structs import replace
 
 from xce.core.specs import HostSpec, JobState
 from xce.errors import XceError
+from xce.tls.identity import login_name
+from xce.units import counted
 from xce.wire.link import Link, stay_connected
 from xce.wire.messages import Done, Message, Refusal
 from xce.wire.queries import Answer, Query, ReadOutput
 from xce.wire.requests import LogChunk
 from xce.wire.route import Route
 from xce.wire.working import Acknowledge, Draining, Ended, Join, Result, Sample, Start, Stop, Usage
-from xce.worker import accounts, processes
+from xce.worker import processes
 from xce.worker.cgroups import Cgroups, NoCgroups
 from xce.worker.commands import commands
 from xce.worker.host import Gpu
@@ -56,19 +58,18 @@ async def _serve(
 ) -> None:
     tags = processes.tags_for(route.directory.path, host.name)
     if count := processes.clear_leftovers(tags, grace_s):
-        log.warning("ended %d processes that an earlier worker's jobs had left", count)
+        log.warning("ended the processes that an earlier worker's jobs had left: %d", count)
     remove_leftover_scripts(tags)
     try:
         cgroups, note = Cgroups(), ""
     except NoCgroups as error:
         cgroups, note = None, "memory is not enforced"
         log.warning("%s: %s", note, error)
-    only_user = accounts.login_name() if os.geteuid() else ""
+    only_user = login_name(os.geteuid()) if os.geteuid() else ""
     join = Join(host, os.urandom(8).hex(), only_user=only_user, note=note)
+    offer = f"{counted(host.slots, 'slot')} and {counted(len(gpus), 'GPU')}"
     undelivered = Undelivered(route.directory.file(f"worker-{host.name}.results"))
-    log.info(
-        "%s offers %d slots and %d GPUs to %s", host.name, host.slots, len(gpus), only_user or "all users"
-    )
+    log.info("%s offers %s to %s", host.name, offer, only_user or "all users")
     await Worker(join, gpus, undelivered, tags, grace_s, cgroups).run(route, interval_s)
 
 
@@ -125,7 +126,9 @@ class Worker:
 
     def _drain(self) -> None:
         if not self._draining:
-            log.info("draining: waiting for %d jobs; signal again to end them", len(self._runner.runs))
+            log.info(
+                "draining: waiting for %s; signal again to end them", counted(len(self._runner.runs), "job")
+            )
             self._draining = True
             self._send(Draining())
             self._changed.set()

@@ -14,9 +14,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from xce.tls.identity import login_name
 from xce.units import format_size
 from xce.wire.working import Attempt
-from xce.worker import accounts, processes
+from xce.worker import processes
 from xce.worker.cgroups import Cgroups, JobCgroup
 from xce.worker.launch import Command, LaunchError, exit_code_of, launch, read_complaint
 from xce.worker.scripts import remove_script, with_script_file
@@ -56,7 +57,7 @@ class Runner:
         self, on_end: Callable[[list[Run]], None], tags: range, grace_s: float, cgroups: Cgroups | None = None
     ) -> None:
         self.runs: dict[Attempt, Run] = {}
-        self._own_user = accounts.login_name()
+        self._own_user = login_name(os.geteuid())
         self._on_end = on_end
         self._tags = tags
         self._serials = itertools.count()
