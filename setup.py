@@ -15,6 +15,7 @@ COMPILED = [
     "analysis/totals.py",
     "core/classes.py",
     "core/engine.py",
+    "core/forecast.py",
     "core/hosts.py",
     "core/jobs.py",
     "core/ledger.py",
@@ -32,6 +33,7 @@ COMPILED = [
     "pickers/index.py",
     "pickers/keyed.py",
     "sim/cluster.py",
+    "sim/replay.py",
     "workloads/swf.py",
 ]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from xce.core.answers import Explanation, Forecast
+from xce.core.answers import MAX_COUNTED_AHEAD, Explanation, Forecast
 from xce.core.reasons import Cause
 from xce.times import format_time
 from xce.units import format_duration
@@ -36,7 +36,7 @@ def _jobs(ids: Sequence[int], count: int = 0) -> str:
         return ""
     rest = max(count, len(ids)) - len(shown)
     text = ("job " if len(shown) == 1 else "jobs ") + ", ".join(map(str, shown))
-    return f"{text} and {rest:,} more" if rest else text
+    return f"{text} and {'at least ' * (count == MAX_COUNTED_AHEAD)}{rest:,} more" if rest else text
 
 
 def _expected_start(

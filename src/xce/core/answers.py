@@ -5,6 +5,8 @@ from msgspec import Struct
 from xce.core.reasons import Reason
 from xce.core.specs import Share
 
+MAX_COUNTED_AHEAD = 100_000
+
 
 class Explanation(Struct, frozen=True):
     """Why one job is pending."""
@@ -22,7 +24,7 @@ class Forecast(Struct, frozen=True):
     start_ns: int | None
     unknown_because: str = ""  # set when there is no start
     ahead: tuple[int, ...] = ()  # the first few jobs that are offered before it
-    ahead_count: int = 0
+    ahead_count: int = 0  # up to `MAX_COUNTED_AHEAD`
 
 
 class Reservation(Struct, frozen=True):

@@ -1,6 +1,6 @@
 """When a job is expected to start: the core is run forward as if every job used its whole time limit."""
 
-from xce.core.answers import Forecast
+from xce.core.answers import MAX_COUNTED_AHEAD, Forecast
 from xce.core.decisions import Cancel, Dispatch
 from xce.core.engine import Core
 from xce.core.events import Event, JobStateChange
@@ -8,7 +8,7 @@ from xce.core.jobs import ANY_LIMIT, FAR, READY, RUNNING, Job
 from xce.core.reasons import Cause
 from xce.core.specs import NEVER, JobState
 
-MAX_WORK = 300_000  # sessions run plus jobs tried
+MAX_WORK = 200_000  # sessions run plus jobs tried
 MAX_NAMED = 5
 
 
@@ -34,12 +34,17 @@ def _offered_before(core: Core, job: Job, now_ns: int) -> list[int]:
     seats = core.seats
     seats.context.now_ns = now_ns
     core.sessions += 1
-    ahead = []
+    ahead: list[int] = []
     seats.begin()
     while (other := seats.next_job(core.sessions)) is not None and other is not job:
-        if core.ledger.classes.impossible(other.job_class) is None:
+        queue = other.job_class.queue
+        shut_out = not queue.open and queue is not job.job_class.queue
+        competes = not shut_out and core.ledger.classes.impossible(other.job_class) is None
+        if competes:
             ahead.append(other.id)
-        seats.of(other).pended(other, ANY_LIMIT)
+        if len(ahead) == MAX_COUNTED_AHEAD:
+            break
+        seats.of(other).pended(other, ANY_LIMIT if competes else 0)
     seats.end()
     return ahead
 

@@ -45,6 +45,9 @@ class Queue:
         self.at_limit: Final = reason(Cause.QUEUE_LIMIT, config.name)
         self.user_at_limit: Final = reason(Cause.USER_LIMIT, config.name)
 
+    def limit_of(self, spec: JobSpec) -> int:
+        return spec.limit_ns or self.default_time_ns
+
 
 class JobClass:
     """Jobs that the allocator and the limits cannot tell apart, but for their time limits."""
@@ -80,10 +83,11 @@ class Job:
         self.spec = spec
         self.id: Final = spec.id
         self.submit_ns: Final = spec.submit_ns
+        self.begin_ns: Final = spec.begin_ns
         self.array_id: Final = spec.array_id
         self.slots: Final = job_class.demand.slots
         self.priority = spec.priority
-        self.limit_ns = spec.limit_ns or job_class.queue.default_time_ns
+        self.limit_ns = job_class.queue.limit_of(spec)
         self.picker_data: object = None
         self.job_class = job_class
         self.phase = GATED

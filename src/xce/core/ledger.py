@@ -97,7 +97,7 @@ class Ledger:
         """Offer a GATED job to its picker, if nothing holds it back any more."""
         spec = job.spec
         job.job_class = self.classes.of(spec)
-        job.limit_ns = spec.limit_ns or job.job_class.queue.default_time_ns
+        job.limit_ns = job.job_class.queue.limit_of(spec)
         if self.gate(job) is None:
             self.jobs[job.id] = self.jobs.pop(job.id)
             self._offer(job)
@@ -149,7 +149,7 @@ class Ledger:
             return reason(Cause.HELD)
         if job.parents:
             return reason(Cause.DEPENDENCY, str(min(job.parents)))
-        if job.spec.begin_ns > self.seats.context.now_ns:
+        if job.begin_ns > self.seats.context.now_ns:
             return reason(Cause.BEGIN)
         return None
 
@@ -179,8 +179,8 @@ class Ledger:
     def _enter(self, spec: JobSpec) -> Job:
         job = Job(spec, self.classes.of(spec))
         self.jobs[job.id] = job
-        if spec.begin_ns > self.seats.context.now_ns:
-            heappush(self.begins, (spec.begin_ns, job.id))
+        if job.begin_ns > self.seats.context.now_ns:
+            heappush(self.begins, (job.begin_ns, job.id))
         if job.array_id:
             if job.array_id not in self.arrays:
                 self.arrays[job.array_id] = Array()

@@ -93,17 +93,18 @@ class SimulatedCluster:
 
     def run(self, observer: Observer | None = None, progress: Callable[[int], None] | None = None) -> None:
         core = self.core
+        decisions: list[Decision] = []
         while (now_ns := self.next_instant()) != NEVER:
             events = self.take_events(now_ns)
             core.push_events(events)
             session = core.go(now_ns)
-            decisions: list[Decision] = []
             while (decision := session.next_decision()) is not None:
                 self.apply(decision, now_ns)
                 if observer is not None:
                     decisions.append(decision)
             if observer is not None:
                 observer(now_ns, events, decisions)
+                decisions = []
             if progress is not None and core.sessions % PROGRESS_EVERY == 0:
                 progress(self.ended)
 
