@@ -13,7 +13,8 @@ import uvloop
 
 from tests.waiting import wait_until
 from xce.controller.server import Options, Server
-from xce.controller.store.database import open_database
+from xce.controller.store.database import open_url
+from xce.controller.store.sqlite import Sqlite
 from xce.core.decisions import Dispatch
 from xce.core.specs import HostSpec, JobState, Share
 from xce.directory import ClusterDirectory
@@ -24,6 +25,10 @@ from xce.wire.messages import CLIENT, SCHEDULER, WORKER, Heartbeat, Launch, Refu
 from xce.wire.route import Route, split_address
 
 LAUNCH = Launch((b"echo", b"a b"), b"/work", b"SECRET=hunter2")
+
+
+def open_database(location):
+    return open_url(location) if "://" in location else Sqlite(location)
 
 
 class Puppet:

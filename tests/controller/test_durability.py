@@ -12,10 +12,10 @@ import pytest
 from msgspec.structs import replace
 
 from tests.cluster import LiveCluster
-from tests.controller.stage import LAUNCH
+from tests.controller.stage import LAUNCH, open_database
 from tests.waiting import wait_until
 from xce.controller import journal
-from xce.controller.store.database import Fenced, open_database
+from xce.controller.store.database import Fenced, open_url
 from xce.controller.store.moving import move_state
 from xce.controller.store.sqlite import Sqlite
 from xce.controller.store.state import Batch, commit, load
@@ -187,5 +187,5 @@ def test_a_cluster_moves_to_postgresql_and_cannot_then_run_in_both(stages, postg
 def test_an_address_with_a_password_is_refused_without_showing_it(url):
     pytest.importorskip("psycopg")
     with pytest.raises(InputError) as refusal:
-        open_database(url)
+        open_url(url)
     assert "ter2" not in str(refusal.value)

@@ -13,7 +13,7 @@ from tests.manual import run_page
 from tests.waiting import wait_until
 from xce.controller import journal
 from xce.controller.listeners import Listening
-from xce.controller.store.database import StoreError, open_database
+from xce.controller.store.database import StoreError, open_url
 from xce.controller.store.state import commit
 from xce.controller.store.tables import begin_term
 from xce.errors import XceError
@@ -62,7 +62,7 @@ def test_a_submission_whose_commit_was_never_confirmed_makes_one_job(stored, mon
 
 
 def test_a_primary_paused_inside_a_transaction_does_not_block_its_successor(url):
-    database = open_database(url)
+    database = open_url(url)
     with closing(database.connect()) as paused, closing(database.connect()) as successor:
         begin_term(paused, "")
         paused.execute("BEGIN")

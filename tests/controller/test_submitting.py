@@ -66,6 +66,15 @@ def test_a_bad_submission_is_refused_whole(stage, fields, words):
     assert stage.submit() == 1
 
 
+def test_the_number_of_unfinished_jobs_is_limited(stage, monkeypatch):
+    monkeypatch.setattr("xce.controller.submitting.MAX_UNFINISHED", 3)
+    array = stage.submit(indices=(1, 2, 3))
+    with pytest.raises(XceError, match="may hold 3 unfinished"):
+        stage.submit()
+    stage.control("cancel", array + 1)
+    assert stage.submit() == 5
+
+
 def test_an_unknown_parent_is_refused(stage):
     with pytest.raises(XceError, match="there is no job 9"):
         stage.submit(after=(9,))

@@ -98,7 +98,15 @@ def test_a_second_worker_cannot_take_the_name_of_a_live_one(stage, monkeypatch):
     first.hears_nothing()
 
 
-@pytest.mark.parametrize("spec", [HostSpec("a,b", 1), HostSpec("a", 0), HostSpec("a", 1, {"mem": -1})])
+@pytest.mark.parametrize(
+    "spec",
+    [
+        HostSpec("a,b", 1),
+        HostSpec("a", 0),
+        HostSpec("a", 1, {"mem": -1}),
+        HostSpec("a", 1, {}, {"x": "y" * 70_000}),
+    ],
+)
 def test_a_senseless_host_is_refused(stage, spec):
     worker = stage.puppet(WORKER)
     worker.send(Join(spec, "first"))

@@ -55,12 +55,14 @@ def test_a_peer_that_does_not_read_is_dropped_before_memory_runs_out():
     asyncio.run(story())
 
 
-def test_a_peer_never_goes_back_to_an_earlier_primary(tmp_path):
+def test_a_peer_never_goes_back_to_an_earlier_primary_or_over_to_another_store(tmp_path):
     route = Route(CLIENT, ClusterDirectory(tmp_path))
     route.greeted(Welcome("lab", 5, "ada", False))
     with pytest.raises(Disconnected, match="no longer the primary"):
         route.greeted(Welcome("lab", 4, "ada", False))
-    assert route.greeted(Welcome("a new cluster", 1, "ada", False)).epoch == 1
+    with pytest.raises(Disconnected, match="another store"):
+        route.greeted(Welcome("a standby started without --store", 9, "ada", False))
+    assert route.greeted(Welcome("lab", 6, "ada", False)).epoch == 6
 
 
 def test_with_no_cluster_a_client_is_told_how_to_start_one(tmp_path):

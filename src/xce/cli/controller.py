@@ -54,7 +54,8 @@ def controller(
     from xce.controller.daemon import serve
     from xce.controller.listeners import Listening
     from xce.controller.server import Options
-    from xce.controller.store.database import open_database
+    from xce.controller.store.database import open_url
+    from xce.controller.store.sqlite import Sqlite
 
     directory = ClusterDirectory()
     if listen is None and (credentials or advertise):
@@ -69,5 +70,5 @@ def controller(
                 f"--listen needs the credentials {path}; make them with `xceadmin cert init HOST`"
             )
         listening = Listening.of(listen, path, advertise)
-    database = open_database(store or directory.database)
+    database = open_url(store) if store else Sqlite(directory.database)
     serve(Options(directory, database, timeout_s, shared_socket, listening))

@@ -30,14 +30,13 @@ def move(url: str) -> None:
     Example:
       xceadmin store move postgresql://xce@db/xce
     """
-    from xce.controller.store.database import open_database
+    from xce.controller.store.database import open_url
     from xce.controller.store.moving import move_state
+    from xce.controller.store.sqlite import Sqlite
 
     source = ClusterDirectory().database
-    if not url.lower().startswith(("postgresql://", "postgres://")):
-        raise InputError("write the store's address as postgresql://USER@HOST:PORT/DATABASE")
-    target = open_database(url)
+    target = open_url(url)
     if not os.path.exists(source):
         raise InputError(f"there is no cluster's state at {source}; set XCE_DIR to the controller's")
-    jobs = move_state(open_database(source), target)
+    jobs = move_state(Sqlite(source), target)
     click.echo(f"Moved {counted(jobs, 'job')}. Now start `xce controller` with --store {target.name}")

@@ -13,6 +13,7 @@ from xce.controller.peers import Peer
 from xce.core.events import Event
 from xce.core.specs import JobSpec
 from xce.errors import XceError
+from xce.wire.framing import WireError
 from xce.wire.messages import Message
 from xce.wire.queries import FindObstacle, Obstacle
 from xce.wire.scheduling import Events
@@ -57,8 +58,12 @@ class Feed:
         if self._events and self.scheduler is not None:
             events, self._events = self._events, []
             self._sequence += 1
-            self.scheduler.link.send(Events(self._sequence, events))
-            self.scheduler.link.flush()
+            link = self.scheduler.link
+            try:
+                link.send(Events(self._sequence, events))
+            except WireError as error:  # a scheduler must not go on with a gap in what it knows
+                link.abort(str(error))
+            link.flush()
 
     def unseen(self, seen: int) -> OrderedDict[int | str, int]:
         """Return the jobs and hosts that have changed since the scheduler saw this sequence."""

@@ -4,6 +4,7 @@ The scheduler is told that a host is closed whenever it takes none, whatever the
 """
 
 import asyncio
+from typing import Final
 
 from xce.controller.feed import Feed
 from xce.controller.journal import Journal
@@ -13,6 +14,8 @@ from xce.core.events import HostClose, HostLoss, HostPush
 from xce.core.specs import Share
 from xce.wire.messages import Message
 from xce.wire.working import Attempt
+
+HOSTS_A_PUSH: Final = 200
 
 
 class Host:
@@ -105,8 +108,10 @@ class Hosts:
 
     def describe(self) -> None:
         """Tell a new scheduler of every host."""
-        hosts = self.by_name.values()
-        self._feed.send(HostPush(tuple(host.record.spec for host in hosts)))
+        hosts = list(self.by_name.values())
+        for start in range(0, len(hosts), HOSTS_A_PUSH):
+            self._feed.send(HostPush(tuple(host.record.spec for host in hosts[start : start + HOSTS_A_PUSH])))
+            self._feed.flush()
         for host in hosts:
             if not host.takes_jobs:
                 self._feed.send(HostClose(host.name))

@@ -110,7 +110,7 @@ class Journal:
         so an action also proves that this controller was still the primary."""
         self._group().actions.append(action)
         if urgent:
-            self._hurry()
+            self.hurry()
 
     def after_commit_with_launch(self, submission_id: int, action: Callable[[Launch], None]) -> None:
         group = self._group()
@@ -125,11 +125,11 @@ class Journal:
         group = self._open or self._in_flight
         if group is not None and self.failure is None:
             if linger_s:
-                timer = self._loop.call_later(linger_s, self._hurry)
+                timer = self._loop.call_later(linger_s, self.hurry)
                 await group.settled.wait()
                 timer.cancel()
             else:
-                self._hurry()
+                self.hurry()
                 await group.settled.wait()
             if group is not self._open and group is not self._in_flight:
                 return
@@ -186,9 +186,10 @@ class Journal:
 
     def _stop_lingering(self) -> None:
         self._lingering = False
-        self._hurry()
+        self.hurry()
 
-    def _hurry(self) -> None:
+    def hurry(self) -> None:
+        """Commit what has changed without lingering."""
         if self._open is not None and not self._open.due:
             self._open.due = True
             self._loop.call_soon(self._start_commit)

@@ -5,13 +5,12 @@ Identity comes from the certificate, or from the kernel for the Unix socket, and
 
 import asyncio
 import os
-import pwd
 import socket
 import struct
 from typing import Final, TypeVar
 
 from xce.errors import XceError
-from xce.tls.identity import Identity, Role, peer_identity
+from xce.tls.identity import Identity, Role, login_name, peer_identity
 from xce.wire import administration, queries, requests, scheduling, working
 from xce.wire.link import Link
 from xce.wire.messages import CLIENT, SCHEDULER, WORKER, Message, Refusal
@@ -61,20 +60,13 @@ def identify(link: Link, kind: str) -> Identity:
         layout = struct.Struct("iII")
         connection = link.transport.get_extra_info("socket")
         _, uid, _ = layout.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, layout.size))
-        identity = Identity(_login(uid), roles[0] if uid in (0, os.geteuid()) else Role.USER, "")
+        identity = Identity(login_name(uid), roles[0] if uid in (0, os.geteuid()) else Role.USER, "")
     if identity.role not in roles:
         raise XceError(
             f"{identity.name} has the role {identity.role} and cannot connect as a {kind}; "
             f"that takes credentials from `xceadmin cert issue NAME --role {roles[-1]}`"
         )
     return identity
-
-
-def _login(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
 
 
 class Peer:

@@ -47,6 +47,7 @@ class Schedulers:
                 elif isinstance(message, Checkpoint):
                     self._cluster.pickers = message.pickers
                     self._cluster.journal.save_setting(PICKERS, message.pickers)
+                    self._cluster.journal.hurry()  # it may be the last before the cluster is stopped
                 elif isinstance(message, CaughtUp):
                     self._feed.ready = True
         finally:

@@ -13,13 +13,14 @@ from xce.controller.records import Description, Job, Submission, parent_failed
 from xce.controller.store.lookups import Selection, find_submitted, select_jobs
 from xce.core.resreq import parse_resreq
 from xce.core.specs import MAX_PRIORITY, MAX_SLOTS, NEVER, JobState
-from xce.errors import InputError
+from xce.errors import InputError, XceError
 from xce.units import MAX_DURATION_NS
 from xce.wire.requests import MAX_ARRAY_TASKS, Modify, Submit, Submitted
 
 MAX_NAME: Final = 256  # characters, of a job or project
 MAX_PATH: Final = 4_096
 MAX_DEPENDENCIES: Final = 1_000_000  # an array's tasks times its parents
+MAX_UNFINISHED: Final = 5_000_000
 DISPATCH_WAIT_S: Final = 0.002  # for a job's dispatch to share its submission's commit
 _COMMAND_SHOWN: Final = 2_000
 
@@ -66,6 +67,8 @@ class Submitting:
         queue = intern(request.queue or self._cluster.config.queues[0].name)
         check_settings(self._cluster, Modify((), request.priority, queue, request.resreq, request.limit_ns))
         _check_request(request)
+        if len(jobs.by_id) + max(1, len(request.indices)) > MAX_UNFINISHED:
+            raise XceError(f"the cluster may hold {MAX_UNFINISHED:,} unfinished jobs; wait for some to end")
         submission = Submission(
             id=jobs.next_id,
             tasks=len(request.indices),

@@ -9,6 +9,7 @@ import logging
 import re
 from typing import Final
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from xce.controller.cluster import Cluster
@@ -24,7 +25,7 @@ from xce.wire.working import Acknowledge, Draining, Ended, Join, Result, Sample,
 
 SILENCE_S: Final = 10
 MAX_NOTE: Final = 1_000
-MAX_HOST_KEYS: Final = 1_000  # resources and attributes
+MAX_HOST_BYTES: Final = 64_000  # of its resources and attributes
 
 log = logging.getLogger("xce.controller")
 
@@ -183,5 +184,5 @@ def _check_join(peer: Peer, join: Join) -> None:
         0 <= total <= MAX_AMOUNT for total in spec.resources.values()
     ):
         raise XceError(f"the slots or resources of {spec.name} are out of range")
-    if len(spec.resources) + len(spec.attributes) > MAX_HOST_KEYS:
-        raise XceError(f"{spec.name} has over {MAX_HOST_KEYS:,} resources and attributes")
+    if len(msgpack.encode((spec, join.only_user))) > MAX_HOST_BYTES:
+        raise XceError(f"the resources and attributes of {spec.name} take over {MAX_HOST_BYTES:,} bytes")

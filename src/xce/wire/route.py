@@ -1,7 +1,8 @@
 """Where a peer's controller is, and which address to try next. Both kinds of link follow these rules.
 
 With credentials, a peer dials their addresses over TLS, the last good or redirected-to one first.
-Without, it uses the cluster directory's socket. It never goes back to a primary that has been succeeded.
+Without, it uses the cluster directory's socket. It never goes back to a primary that has been succeeded,
+nor over to a controller with another store, which would not know its jobs and would have them killed.
 """
 
 import os
@@ -70,7 +71,9 @@ class Route:
             raise error
         if not isinstance(reply, Welcome):
             raise self.failed("it did not answer as a controller does")
-        if self.welcome and reply.cluster == self.welcome.cluster and reply.epoch < self.welcome.epoch:
+        if self.welcome and reply.cluster != self.welcome.cluster:
+            raise self.failed("it has another store than before; check its --store, or restart this program")
+        if self.welcome and reply.epoch < self.welcome.epoch:
             raise self.failed("it is no longer the primary")
         self.welcome = reply
         return reply

@@ -6,9 +6,11 @@ Everything here blocks; `lane` decides where it runs.
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Final
 
 from xce.errors import InputError, XceError
+
+URL_FORM: Final = "write the store's address as postgresql://USER@HOST:PORT/DATABASE"
 
 
 class StoreError(XceError):
@@ -78,18 +80,12 @@ class Database(ABC):
         """Take the right to lead, if it is free. It lasts while `connection` is used every second."""
 
 
-def open_database(location: str) -> Database:
-    """Return the database at a `postgresql://` URL, or else in the SQLite file at this path."""
-    if location.lower().startswith(("postgresql://", "postgres://")):
-        try:
-            from xce.controller.store.postgres import Postgres
-        except ImportError as error:
-            raise XceError("PostgreSQL needs its driver; run `pip install 'xce[postgres]'`") from error
-        return Postgres(location)
-    if "://" in location or "=" in location.rpartition("/")[2]:
-        raise InputError(
-            "a store is a postgresql://USER@HOST/DATABASE address, or the path of an SQLite file"
-        )
-    from xce.controller.store.sqlite import Sqlite
-
-    return Sqlite(location)
+def open_url(url: str) -> Database:
+    """Return the shared database at an address that a user gave."""
+    if not url.lower().startswith(("postgresql://", "postgres://")):
+        raise InputError(URL_FORM)
+    try:
+        from xce.controller.store.postgres import Postgres
+    except ImportError as error:
+        raise XceError("PostgreSQL needs its driver; install XCE with its extra, as `.[postgres]`") from error
+    return Postgres(url)

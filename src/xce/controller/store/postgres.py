@@ -11,7 +11,7 @@ from typing import Final
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from xce.controller.store.database import Connection, Database, StoreError, StoreFull
+from xce.controller.store.database import URL_FORM, Connection, Database, StoreError, StoreFull
 from xce.errors import InputError
 
 LEASE_S: Final = 3
@@ -46,7 +46,7 @@ class Postgres(Database):
         try:
             given = conninfo_to_dict(f"{scheme.lower()}://{rest}")
         except psycopg.Error:
-            raise InputError("write the store's address as postgresql://USER@HOST:PORT/DATABASE") from None
+            raise InputError(URL_FORM) from None
         if any("password" in key for key in given):
             raise refusal
         self.name = url
