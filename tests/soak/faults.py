@@ -14,6 +14,7 @@ WORKERS = ("node1", "node2", "node3")
 HOST_TIMEOUT_S = 6
 # Long enough that the cluster gives up on the paused daemon, which then wakes among its successors.
 LONG_PAUSE_S = {"primary": 8, "scheduler": 14, "worker": 19}
+CUT_S = 2
 
 KINDS = (
     *(f"{action} {target}" for target in ("primary", "scheduler", "worker") for action in ("kill", "pause")),
@@ -23,19 +24,13 @@ KINDS = (
 
 
 class Faults:
-    def __init__(self, cluster, postgres, random):
+    def __init__(self, cluster, postgres, relay, random):
         self.outages = []  # daemon, from_ns, until_ns
-        self._cluster, self._postgres, self._random = cluster, postgres, random
+        self._cluster, self._postgres, self._relay, self._random = cluster, postgres, relay, random
         self._struck = {}  # by daemon: when to heal it, how, and when it was struck
 
     def strike(self, kind, long):
         """Inject one fault, and return a description of it."""
-        if kind == "cut lease":
-            self._heal("database")
-            self._postgres.execute(
-                "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'"
-            )
-            return kind
         action, target = kind.split()
         name = self._find(target)
         self._heal(name)
@@ -43,6 +38,8 @@ class Faults:
         if action == "restart":
             self._postgres.stop()
             heal = self._postgres.start
+        elif action == "cut":
+            heal, lasts_s = self._cut_lease(), lasts_s + CUT_S
         elif action == "kill":
             self._cluster.kill(name)
             heal = partial(self._cluster.restart, name)
@@ -66,6 +63,13 @@ class Faults:
             heal()
             # Until the worker has joined again, a job may still be sent to its former self.
             self.outages.append((name, began_ns, time.time_ns() + HOST_TIMEOUT_S * 10**9))
+
+    def _cut_lease(self):
+        self._heal("database")
+        holders = self._postgres.execute(
+            "SELECT client_port FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory'"
+        )
+        return self._relay.cut(holders[0][0] if holders else None)
 
     def _find(self, target):
         if target == "primary":

@@ -14,6 +14,7 @@ from tests.postgres import Postgres
 from tests.soak import judge
 from tests.soak.faults import CONTROLLERS, HOST_TIMEOUT_S, KINDS, SCHEDULERS, WORKERS, Faults
 from tests.soak.load import CONFIG, Users, make_jobs
+from tests.soak.relay import Relay
 from xce.core.specs import JobState
 from xce.wire.requests import GetStatus, ListJobs
 
@@ -25,9 +26,13 @@ def soak(folder, seed, job_count, fault_count, long_pauses=True, say=print):
     """Return the violations. Without `long_pauses`, only a paused primary is given up on."""
     random = Random(seed)
     jobs = make_jobs(job_count, random)
-    with Postgres() as postgres, LiveCluster(folder, tls=True, controllers=2) as cluster:
-        _start(cluster, postgres.create_database())
-        users, faults = Users(cluster), Faults(cluster, postgres, random)
+    with (
+        Postgres() as postgres,
+        Relay(postgres.port) as relay,
+        LiveCluster(folder, tls=True, controllers=2) as cluster,
+    ):
+        _start(cluster, postgres.create_database().replace(f":{postgres.port}/", f":{relay.port}/"))
+        users, faults = Users(cluster), Faults(cluster, postgres, relay, random)
         released = 0
         for number in range(fault_count):
             alone = number < len(KINDS)
