@@ -20,7 +20,7 @@ from xce.controller.store.moving import move_state
 from xce.controller.store.sqlite import Sqlite
 from xce.controller.store.state import Batch, commit, load
 from xce.controller.store.tables import begin_term, current_term
-from xce.core.events import JobsPush
+from xce.core.events import JobsPush, JobStateChange
 from xce.core.specs import JobState
 from xce.errors import InputError, XceError
 from xce.wire.messages import Heartbeat
@@ -66,6 +66,22 @@ def test_nobody_hears_of_a_change_before_its_commit_and_changes_share_one(gate, 
     worker.expect(Acknowledge)
     worker.expect(Start)
     assert stage.cluster.journal.commits - commits <= 2
+
+
+def test_a_submission_its_dispatch_and_an_earlier_result_take_one_commit(stage, monkeypatch):
+    monkeypatch.setattr(journal, "LINGER_S", 60)
+    worker, scheduler, client = stage.worker(), stage.scheduler(), stage.puppet()
+    earlier = stage.run(scheduler, worker)
+    stage.ready(scheduler)
+    monkeypatch.setattr("xce.controller.submitting.DISPATCH_WAIT_S", 60)
+    commits = stage.cluster.journal.commits
+    worker.send(Ended((Result(earlier, 1, JobState.DONE, 0),)))
+    scheduler.until(JobStateChange)
+    client.send(Submit(os.urandom(16), LAUNCH))
+    scheduler.dispatch(scheduler.until(JobsPush).jobs[0].id)
+    worker.expect(Acknowledge)
+    worker.expect(Start)
+    assert stage.cluster.journal.commits - commits == 1
 
 
 def test_an_earlier_term_cannot_write(store):
