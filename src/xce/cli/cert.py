@@ -128,6 +128,11 @@ def revoke(name: str, role: str | None) -> None:
     ]
     if not chosen:
         raise InputError(f"no such certificate was issued to {name!r}; see `xceadmin cert list`")
+    if any(one.role is Role.CONTROLLER for one in chosen):
+        raise XceError(
+            "a controller's certificate cannot be revoked, since peers have nobody else to ask; move "
+            "authority/ and controller.pem away, run `xceadmin cert init`, and issue every file anew"
+        )
     with closing(BlockingLink(Route(CLIENT))) as link:
         try:
             link.request(Revoke(tuple(one.serial for one in chosen)))

@@ -9,7 +9,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from xce.config.cluster import load_cluster
@@ -67,7 +67,10 @@ def down(directory: ClusterDirectory, force: bool) -> bool:
         return False
     with _exclusive(directory):
         running = load_state(directory).running()
-        status = _status(directory)
+        status = None
+        if not force or "controller" not in running:
+            with suppress(XceError):  # its disk may be full
+                status = _status(directory)
         if status and "controller" not in running and "supervisor" not in running:
             raise XceError(
                 f"`xce up` did not start the controller in {directory.path}; stop it as it was started"

@@ -1,0 +1,32 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from xce.cli.cert import cert
+from xce.errors import XceError
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setenv("XCE_DIR", str(tmp_path / "cluster"))
+    monkeypatch.delenv("XCE_CREDENTIALS", raising=False)
+    monkeypatch.chdir(tmp_path)
+    return lambda line: CliRunner().invoke(cert, line.split(), catch_exceptions=False).stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [("ada", "nothing was revoked: no cluster"), ("bob", "no such"), ("controller", "cannot be revoked")],
+)
+def test_a_revocation_that_would_not_count_is_refused_and_not_listed(run, name, complaint):
+    run("init head")
+    run("issue ada --role user")
+    with pytest.raises(XceError, match=complaint):
+        run(f"revoke {name}")
+    assert [one["revoked"] for one in json.loads(run("list --json"))] == [False, False]
+
+
+def test_issuing_needs_an_authority(run):
+    with pytest.raises(XceError, match="xceadmin cert init"):
+        run("issue ada --role user")
