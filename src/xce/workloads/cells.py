@@ -11,7 +11,7 @@ from typing import TypeVar
 from xce.config.section import MAX_NAME_LENGTH
 from xce.errors import InputError
 from xce.times import LATEST_NS, epoch_ns
-from xce.units import MAX_DURATION_NS, SECOND_NS, parse_duration, scale
+from xce.units import MAX_DURATION_NS, MINUTE_NS, SECOND_NS, parse_duration, scale
 
 MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown"])
 
@@ -140,6 +140,25 @@ def moment_ns(text: str) -> int:
     if not 0 <= total_ns < LATEST_NS:
         raise InputError(f"the time {plain[:40]!r} is negative or past the year 2100; numbers are seconds")
     return total_ns
+
+
+class Clock:
+    """Reads ISO times to the second quickly: a history has few distinct hours, and only those are parsed."""
+
+    def __init__(self, read_other: Callable[[str], int]) -> None:
+        self._read_other = read_other
+        self._hours = Memo[str, int](lambda hour: moment_ns(hour + ":00"))
+        self._within_hour = {
+            f":{minute:02}:{second:02}": minute * MINUTE_NS + second * SECOND_NS
+            for minute in range(60)
+            for second in range(60)
+        }
+
+    def moment_ns(self, text: str) -> int:
+        offset_ns = self._within_hour.get(text[13:])
+        if offset_ns is not None and text[4] == "-":
+            return self._hours[text[:13]] + offset_ns
+        return self._read_other(text)
 
 
 def _date_ns(text: str) -> int:

@@ -6,11 +6,13 @@ cluster would, and keep their names as labels.
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice, repeat
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from xce.arrays import Array, parse_array
 from xce.config.hosts import MAX_GPUS
@@ -18,19 +20,23 @@ from xce.config.section import suggest
 from xce.core.resreq import parse_resreq, with_rusage
 from xce.core.specs import MAX_PRIORITY, MAX_SLOTS, HostSpec, JobSpec, JobState
 from xce.errors import InputError
-from xce.units import parse_size
+from xce.units import SECOND_NS, parse_size
+from xce.wording import blaming
 from xce.workloads import cells
-from xce.workloads.table import Header, column_key, quoted_rows
+from xce.workloads.table import Header, Rows, column_key, quoted_rows
 from xce.workloads.workload import CUT_AT_LIMIT, MAX_ID, POOL, Workload, check_size
 
 REQUIRED = ("job_id", "submit", "runtime")
 
 _NUMBER = re.compile(r"\s*([0-9]{1,18})(?:\.0+)?\s*")
 _SUMS = ("total", "totals", "grand total")
+_BATCH_ROWS = 2048
+_MOMENTS = ("submit", "begin", "start")
+_SECONDS = (*_MOMENTS, "runtime", "time_limit")
 
 
 class _Row(Struct, gc=False):
-    line_number: int
+    line_number: int = 0
     job_id: str = ""
     submit: int = -1
     runtime: int = 0
@@ -94,6 +100,7 @@ COLUMNS: dict[str, Callable[[str], Any]] = _TEXT_COLUMNS | {
     "start": cells.moment_ns,
 }
 COLUMN_OF_KEY = {column_key(column): column for column in COLUMNS}
+_DEFAULTS = asdict(_Row())
 
 
 def read_csv(lines: Iterable[str], header: Header) -> Workload:
@@ -167,61 +174,89 @@ def _check_columns(header: Header) -> dict[str, int]:
 
 
 def _read_rows(lines: Iterable[str], header: Header, assumptions: Counter[str]) -> list[_Row]:
+    """Read a batch of rows at a time, column by column, which is several times as fast as cell by cell."""
     doubts = cells.Doubts(header.separator)
-    readers = [
-        (position, COLUMN_OF_KEY[key], _cell_reader(COLUMN_OF_KEY[key], doubts))
-        for position, key in enumerate(header.keys)
-        if key in COLUMN_OF_KEY
+    columns = [
+        _Column(COLUMN_OF_KEY[key], at, doubts) for at, key in enumerate(header.keys) if key in COLUMN_OF_KEY
     ]
-    width = len(header.names)
-    least = 1 + max(position for position, column, _ in readers if column in REQUIRED)
-    rows = []
+    least = 1 + max(column.position for column in columns if column.name in REQUIRED)
+    numbered = _full_rows(lines, header, least, assumptions)
+    rows: list[_Row] = []
     tasks = 0
-    for number, texts in quoted_rows(lines, header):
-        if (
-            not "".join(texts).strip()
-            or texts == header.names
-            or (texts[0].startswith("#") and len(texts) != width)
-        ):
-            continue
-        if len(texts) < least or "".join(texts[width:]).strip():
-            raise InputError(
-                f"line {number}: {len(texts)} cells under a header of {width}; "
-                f"mend or remove the line, and put quotes around a cell that holds {header.separator!r}"
-            )
-        if len(texts) < width and "".join(header.names[len(texts) :]):
-            assumptions["the row has fewer cells than the header: the rest are taken as empty"] += 1
-        texts += [""] * (width - len(texts))
-        row = _Row(number)
-        for position, column, values in readers:
-            try:
-                if (value := values[texts[position]]) is not None:
-                    setattr(row, column, value)
-            except InputError as error:
-                raise InputError(f"line {number}, {column}: {error}") from None
-        if row.job_id.lower() in _SUMS:
-            raise InputError(f"line {number} looks like a row of totals; remove it, or rename the job")
-        if not row.job_id or row.submit < 0:
-            raise InputError(f"line {number}: every job needs a job_id and a submit time")
-        rows.append(row)
-        tasks += _size(row) - 1
+    while batch := list(islice(numbered, _BATCH_ROWS)):
+        numbers, records = zip(*batch, strict=True)
+        texts = list(zip(*records, strict=False))
+        values = {column.name: column.read(texts[column.position], numbers) for column in columns}
+        fields = (values.get(name) or repeat(default) for name, default in islice(_DEFAULTS.items(), 1, None))
+        for row in map(_Row, numbers, *fields):
+            if row.job_id.lower() in _SUMS:
+                raise InputError(
+                    f"line {row.line_number} looks like a row of totals; remove it, or rename the job"
+                )
+            if not row.job_id or row.submit < 0:
+                raise InputError(f"line {row.line_number}: every job needs a job_id and a submit time")
+            rows.append(row)
+        tasks += sum(len(array.indices) - 1 for array in values.get("array", ()) if array)
         check_size(len(rows) + tasks, tasks)
     doubts.check()
     return rows
 
 
-def _cell_reader(column: str, doubts: cells.Doubts) -> cells.Memo[str, Any]:
-    parse = COLUMNS[column]
-    if column in _TEXT_COLUMNS:
-        return cells.Memo(parse)
+def _full_rows(lines: Iterable[str], header: Header, least: int, assumptions: Counter[str]) -> Rows:
+    """Yield the rows that describe a job, each with a cell for every column."""
+    width = len(header.names)
+    for number, texts in quoted_rows(lines, header):
+        if not "".join(texts).strip() or texts == header.names:
+            continue
+        if len(texts) != width:
+            if texts[0].startswith("#"):
+                continue
+            if len(texts) < least or "".join(texts[width:]).strip():
+                raise InputError(
+                    f"line {number}: {len(texts)} cells under a header of {width}; "
+                    f"mend or remove the line, and put quotes around a cell that holds {header.separator!r}"
+                )
+            if "".join(header.names[len(texts) :]):
+                assumptions["the row has fewer cells than the header: the rest are taken as empty"] += 1
+            texts += [""] * (width - len(texts))
+        yield number, texts
 
-    def read(text: str) -> Any:
+
+class _Column:
+    def __init__(self, name: str, position: int, doubts: cells.Doubts) -> None:
+        self.name = name
+        self.position = position
+        self._doubts = doubts
+        self._value: Callable[[str], Any] = cells.Memo(self._parse).__getitem__
+        if name in _MOMENTS:
+            self._value = cells.Clock(self._value).moment_ns
+
+    def read(self, texts: Sequence[str], numbers: Sequence[int]) -> list[Any]:
+        try:
+            return self._whole_numbers(texts) or list(map(self._value, texts))
+        except InputError:
+            for number, text in zip(numbers, texts, strict=True):
+                with blaming(f"line {number}, {self.name}"):
+                    self._value(text)
+            raise
+
+    def _whole_numbers(self, texts: Sequence[str]) -> list[Any]:
+        """Convert ids or seconds at once if all are plain digits. The extremes are checked for the rest."""
+        digits = "".join(texts) if self.name == "job_id" or self.name in _SECONDS else ""
+        if not (digits.isascii() and digits.isdigit() and all(texts) and max(map(len, texts)) <= 18):
+            return []
+        values = list(map(int, texts))
+        for extreme in (min(values), max(values)):
+            self._value(str(extreme))
+        return list(map(str, values)) if self.name == "job_id" else [value * SECOND_NS for value in values]
+
+    def _parse(self, text: str) -> Any:
+        if self.name in _TEXT_COLUMNS:
+            return COLUMNS[self.name](text)
         if (plain := text.strip()).lower() in cells.MISSING:
-            return None
-        doubts.see(plain, is_moment=column == "submit")
-        return parse(plain)
-
-    return cells.Memo(read)
+            return _DEFAULTS[self.name]
+        self._doubts.see(plain, is_moment=self.name == "submit")
+        return COLUMNS[self.name](plain)
 
 
 def _size(row: _Row) -> int:
@@ -234,12 +269,15 @@ def _task_labels(row: _Row) -> list[str]:
 
 def _assign_ids(rows: list[_Row]) -> tuple[dict[str, int], bool]:
     """Sort the rows. Return the id of each job, array and task (0 if skipped), and whether any is new."""
-    numeric = all(row.job_id.isascii() and row.job_id.isdigit() for row in rows)
-    rows.sort(key=lambda row: (row.submit, int(row.job_id) if numeric else 0))
-    keep = numeric and all(0 < int(row.job_id) <= MAX_ID and not row.array for row in rows)
+    digits = "".join(row.job_id for row in rows)
+    if numeric := digits.isascii() and digits.isdigit():
+        rows.sort(key=lambda row: int(row.job_id))
+    keep = numeric and int(rows[0].job_id) > 0 and int(rows[-1].job_id) <= MAX_ID
+    keep = keep and not any(row.array for row in rows)
+    rows.sort(key=attrgetter("submit"))
     ids: dict[str, int] = {}
     for row in rows:
-        for label in (row.job_id, *_task_labels(row)):
+        for label in (row.job_id, *_task_labels(row)) if row.array else (row.job_id,):
             if label in ids:
                 raise InputError(
                     f"line {row.line_number}: another job is called {label!r}; give each its own job_id"

@@ -67,7 +67,7 @@ class History:
         self._suspended_column = column("suspended")
         self._has_start = "start" in keys
 
-        self._clock = values.Clock()
+        self._clock = cells.Clock(values.moment_ns)
         self._elapsed = cells.Memo[str, int](lambda text: values.duration_ns(text, SECOND_NS))
         self._limits = cells.Memo[str, int](values.duration_ns)
         self._states = cells.Memo[str, str](_state)

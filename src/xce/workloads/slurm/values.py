@@ -14,31 +14,17 @@ _KIB = {"K": 1, "M": 1 << 10, "G": 1 << 20, "T": 1 << 30, "P": 1 << 40}
 _PER_CPU_FLAGS_MIB = (1 << 63, 1 << 31)  # some versions print the flag as part of the size
 
 
-class Clock:
-    """Reads moments. A history has few distinct hours, so only those are parsed in full."""
-
-    def __init__(self) -> None:
-        self._hours = cells.Memo[str, int](lambda hour: cells.moment_ns(hour + ":00"))
-        self._within_hour = {
-            f":{minute:02}:{second:02}": minute * MINUTE_NS + second * SECOND_NS
-            for minute in range(60)
-            for second in range(60)
-        }
-
-    def moment_ns(self, text: str) -> int:
-        """Return the moment, or -1 for `Unknown` and `None`."""
-        offset_ns = self._within_hour.get(text[13:])
-        if offset_ns is not None and text[4] == "-":
-            return self._hours[text[:13]] + offset_ns
-        if len(text) == 10 and text.isdecimal() and text < "4":
-            return int(text) * SECOND_NS
-        if text.strip().lower() in cells.MISSING:
-            return -1
-        if ":" in text and not cells.is_date(text):
-            raise InputError(f"the time {text[:40]!r} has no full date; unset SLURM_TIME_FORMAT")
-        if re.fullmatch(r"\s*\d{5}[.,]\d{3,}\s*", text):
-            raise InputError(f"the time {text[:40]!r} looks like a spreadsheet's day number")
-        return cells.moment_ns(text)
+def moment_ns(text: str) -> int:
+    """Return the moment, or -1 for `Unknown` and `None`."""
+    if len(text) == 10 and text.isdecimal() and text < "4":
+        return int(text) * SECOND_NS
+    if text.strip().lower() in cells.MISSING:
+        return -1
+    if ":" in text and not cells.is_date(text):
+        raise InputError(f"the time {text[:40]!r} has no full date; unset SLURM_TIME_FORMAT")
+    if re.fullmatch(r"\s*\d{5}[.,]\d{3,}\s*", text):
+        raise InputError(f"the time {text[:40]!r} looks like a spreadsheet's day number")
+    return cells.moment_ns(text)
 
 
 def duration_ns(text: str, bare_unit_ns: int = MINUTE_NS) -> int:
