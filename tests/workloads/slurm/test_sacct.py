@@ -207,6 +207,22 @@ def test_json_with_numbers_as_objects(load):
     assert (workload.labels, job.id, job.slots, job.limit_ns, in_all(job, "gpus")) == (["9_3"], 12, 4, 0, 2)
 
 
+@pytest.mark.parametrize("flag", ["REQUEUED", "RESIZING"])
+def test_json_keeps_a_run_whose_state_is_only_a_flag(load, flag):
+    def record(state, start):
+        return {
+            "job_id": 12,
+            "array": {"job_id": 0, "task_id": {"set": False, "infinite": False, "number": 0}, "task": ""},
+            "state": {"current": state},
+            "time": {"submission": start, "start": start, "end": start + 60, "elapsed": 60},
+            "tres": {"allocated": [{"type": "cpu", "name": "", "id": 1, "count": 4}]},
+            "nodes": "n1",
+        }
+
+    workload = load(json.dumps({"jobs": [record(["PENDING", flag], 100), record(["COMPLETED"], 200)]}))
+    assert (workload.labels, workload.skipped) == (["12", "12"], {})
+
+
 def test_hosts_are_as_large_as_their_busiest_moment(load):
     def run(job, nodes, cpus, partition="batch", hour="10"):
         times = {"Start": f"{DAY}{hour}:00:00", "End": f"{DAY}{hour}:01:00"}

@@ -1,6 +1,7 @@
 """`sacct --json`, as the rows that `sacct -P` would print. Steps and unused keys are never built.
 
-From Slurm 23.02 a number may be an object that says whether it is set, and a state is a list.
+From Slurm 23.02 a number may be an object that says whether it is set, and a state is a list: a base
+state, then flags. The record of a requeued or resized run has only the flag, so its base reads `PENDING`.
 """
 
 import msgspec
@@ -109,7 +110,7 @@ def _cells(job: _Job) -> list[str]:
         _label(job),
         str(job.job_id),
         *(name or "" for name in (job.user, job.account, job.partition, job.cluster)),
-        state if isinstance(state, str) else "".join(state[:1]),
+        state if isinstance(state, str) else "".join(state[-1:] if state[:1] == ["PENDING"] else state[:1]),
         *(_text(moment).lstrip("0") for moment in (time.submission, time.eligible, time.start, time.end)),
         *map(_text, (time.elapsed, time.limit, job.required.cpus, job.allocation_nodes)),
         _tres(job.tres.allocated),
