@@ -4,6 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.cluster import run_command
 from tests.manual import ROOT
 from xce.analysis import compare, grid, load_workload
 
@@ -80,3 +81,11 @@ def test_the_page_does_not_grow_with_the_jobs_or_the_users(workload_of, tmp_path
         compare(workload, grid(workload, slots=[5]), detail=True).write_report(tmp_path / "report.html")
         sizes.append((tmp_path / "report.html").stat().st_size)
     assert sizes[1] < 1.1 * sizes[0] < 200_000
+
+
+def test_dates_are_those_of_the_file_in_any_time_zone(tmp_path):
+    (tmp_path / "jobs.csv").write_text("job_id,submit,runtime\n1,2030-05-17T22:00,1h\n")
+    command = ("xce", "simulate", tmp_path / "jobs.csv", "--report", tmp_path / "report.html")
+    run_command(*command, env=os.environ | {"TZ": "JST-9"})
+    page = (tmp_path / "report.html").read_text()
+    assert "submitted on 17 May 2030" in page and "17 May 22:30" in page

@@ -1,7 +1,7 @@
 """The report's charts over time. All share one axis, which has as many steps for any run."""
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 
 from xce.analysis import charts
@@ -115,7 +115,7 @@ class Timeline:
         offsets_s = [index * apart_s for index in range(int(span_s / apart_s) + 2)]
         labels = [duration(offset_s) for offset_s in offsets_s]
         if (first := date_of(self._origin_ns)) and apart_s >= _MINUTE_S:
-            past_s = (first - datetime(first.year, first.month, first.day)).total_seconds() % min(
+            past_s = (first - first.replace(hour=0, minute=0, second=0)).total_seconds() % min(
                 apart_s, _DAY_S
             )
             offsets_s = [offset_s - past_s for offset_s in offsets_s]
@@ -128,5 +128,5 @@ class Timeline:
 
 
 def date_of(time_ns: int) -> datetime | None:
-    """Return a time of the workload's clock in local time, if that clock tells dates."""
-    return datetime.fromtimestamp(time_ns // SECOND_NS) if time_ns >= _DATED_FROM_NS else None
+    """Return a time of the workload's clock as a date, if it is one. A file's dates were read as UTC."""
+    return datetime.fromtimestamp(time_ns // SECOND_NS, UTC) if time_ns >= _DATED_FROM_NS else None

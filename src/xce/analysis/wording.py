@@ -17,9 +17,9 @@ _NO_FIGURE = "-"
 def duration(seconds: float) -> str:
     if isnan(seconds):
         return _NO_FIGURE
-    if 0 < abs(seconds) < 10:
+    if 0.1 <= abs(seconds) < 10:
         return f"{round(seconds, 2):.2g}s"
-    return format_duration(round(seconds) * SECOND_NS)
+    return format_duration(round(round(seconds, 3 if abs(seconds) < 0.1 else 0) * SECOND_NS))
 
 
 def percent(fraction: float) -> str:
