@@ -4,6 +4,7 @@ from tests.sim.recordings import ONE_SLOT, T0, at, job, record, record_mixed, re
 from xce.analysis import load_workload, simulate
 from xce.core.events import HostClose, JobStateChange, JobUpdate
 from xce.core.specs import JobState
+from xce.errors import InputError
 from xce.replay.entries import SnapshotEntry
 from xce.replay.reader import Recording
 from xce.replay.writer import Writer
@@ -68,3 +69,21 @@ def test_what_people_did_during_the_recording_is_kept_or_declared(tmp_path):
         (0, False, ()),
     ]
     assert any("hosts joined, closed" in text for text in workload.assumptions)
+
+
+def test_a_folder_of_consecutive_recordings_is_one_workload(tmp_path):
+    record(tmp_path / "1.replay", ONE_SLOT, [job(1, 0, 10)])
+    record(tmp_path / "2.replay", ONE_SLOT, [job(2, 50, 20)])
+    assert run_s(load_workload(tmp_path)) == {1: 10, 2: 20}
+
+
+def test_a_recording_with_no_job_is_refused(tmp_path):
+    with pytest.raises(InputError, match="no job to simulate"):
+        load_workload(record(tmp_path / "in.replay", ONE_SLOT, [], [(5, HostClose("a"))]))
+
+
+def test_a_pool_ignores_requests_for_hosts_and_memory_but_counts_licences(tmp_path):
+    toml = '[resources]\nlicence = 1\n[hosts."n[1-2]"]\nslots = 2\nmem = "8G"'
+    resreq = "span[ptile=1] rusage[mem=1G, licence=1]"
+    path = record(tmp_path / "in.replay", toml, [job(n, 0, 10, slots=2, resreq=resreq) for n in (1, 2)])
+    assert simulate(load_workload(path), slots=4).columns()["wait"] == [0, 10]

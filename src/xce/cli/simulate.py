@@ -82,9 +82,9 @@ def simulate(
 ) -> None:
     """Ask what a history of jobs would do under another policy or cluster.
 
-    WORKLOAD is the output of sacct, an SWF log, a CSV file or a recording. Repeat --cluster, --slots,
-    --picker, --backfill, --set or --load to compare every combination. The exit status is 1 if some
-    job can never start.
+    WORKLOAD is the output of sacct, an SWF log, a CSV file, a recording or a folder of recordings.
+    Repeat --cluster, --slots, --picker, --backfill, --set or --load to compare every combination.
+    The exit status is 1 if some job can never start.
 
     \b
     Examples:

@@ -5,13 +5,14 @@ nothing. A job that asks for more than a described host has is left alone: that 
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from msgspec.structs import replace
 
 from xce.config.cluster import Cluster
 from xce.config.policy import MAX_QUEUES
 from xce.core.config import QueueConfig
+from xce.core.resreq import Resreq, parse_resreq
 from xce.core.specs import JobSpec
 from xce.errors import InputError
 from xce.workloads.workload import POOL, Workload
@@ -23,9 +24,9 @@ def fit_workload(workload: Workload, cluster: Cluster) -> tuple[Workload, Cluste
     if workload.flat:
         return _fit_flat(workload, cluster), cluster
     workload, cluster = fit_queues(workload, cluster)
-    if _is_pool(cluster) and (workload.needs or not cluster.config.resources):
+    if _is_pool(cluster):
         note = "the machine is one pool of slots: requests for memory, GPUs and hosts are ignored"
-        workload = _rewrite(workload, note, lambda job: "")
+        workload = _rewrite(workload, note, lambda job: _shared_part(job.resreq, cluster.config.resources))
     elif workload.needs:
         workload = _fit_memory(workload, cluster)
     return workload, cluster
@@ -60,6 +61,17 @@ def fit_queues(workload: Workload, cluster: Cluster) -> tuple[Workload, Cluster]
 
 def _is_pool(cluster: Cluster) -> bool:
     return [(host.name, host.resources, host.attributes) for host in cluster.hosts[:2]] == [(POOL, {}, {})]
+
+
+def _shared_part(resreq: str, shared: Collection[str]) -> str:
+    """Return what a requirement asks of the cluster's shared resources."""
+    if not shared:
+        return ""
+    parsed = parse_resreq(resreq)
+    kept = tuple(usage for usage in parsed.rusage if usage.name in shared)
+    if parsed == Resreq(rusage=kept):
+        return resreq
+    return " ".join(f"rusage[{usage.name}={usage.amount}{'/slot' * usage.per_slot}]" for usage in kept)
 
 
 def _fit_flat(workload: Workload, cluster: Cluster) -> Workload:

@@ -18,30 +18,21 @@ _FORMATS = "XCE reads SWF, CSV with job_id, submit and runtime, Slurm's sacct ou
 
 
 def load_workload(path: str | os.PathLike[str], fields: str = "", infer_cluster: bool = True) -> Workload:
-    """Read a history of jobs.
+    """Read a history of jobs: a file, or a folder of consecutive recordings.
 
     `fields` names the columns of a dump with no header. Without `infer_cluster`, the work of finding the
     hosts of a Slurm history is saved.
     """
-    with _opened(path) as source:
-        if "\0" not in source.head[:512]:
-            return _with_jobs(_read_text(source, fields, infer_cluster))
-        from tempfile import NamedTemporaryFile
-
-        from xce.replay.file import is_recording
-        from xce.workloads.recording import load_recording
-
-        if source.gzipped and os.path.isfile(path):
-            with NamedTemporaryFile(suffix=".replay") as unpacked:
-                for number, block in enumerate(gunzipped(path)):
-                    unpacked.write(block)
-                    unpacked.flush()
-                    if number == 0 and not is_recording(unpacked.name):
-                        raise InputError(_not_text(source))
-                return load_recording(unpacked.name)
-        if not is_recording(path):
-            raise InputError(_not_text(source))
-    return load_recording(path)
+    if os.path.isdir(path):
+        workload = _read_recording(path)
+    else:
+        with _opened(path) as source:
+            text = "\0" not in source.head[:512]
+            workload = _read_text(source, fields, infer_cluster) if text else _read_binary(source, path)
+    if not workload.jobs:
+        causes = ", ".join(f"{count:,} {cause}" for cause, count in workload.skipped.items())
+        raise InputError(f"{path}: there is no job to simulate" + (f" (skipped: {causes})" if causes else ""))
+    return workload
 
 
 def load_any_cluster(path: str | os.PathLike[str]) -> Cluster:
@@ -71,7 +62,8 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[Source]:
         with open(path, "rb", buffering=0) as file:
             yield Source(file)
     except InputError as error:
-        raise InputError(f"{os.fspath(path)}: {error}") from None
+        named = str(error).startswith(f"{path} ")  # a recording names itself
+        raise InputError(str(error) if named else f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{error.filename or os.fspath(path)}: {error.strerror}") from None
     finally:
@@ -106,11 +98,28 @@ def _read_text(source: Source, fields: str, infer_cluster: bool) -> Workload:
     return sacct.read_table(source, header, infer_cluster)
 
 
-def _with_jobs(workload: Workload) -> Workload:
-    if not workload.jobs:
-        causes = ", ".join(f"{count:,} {cause}" for cause, count in workload.skipped.items())
-        raise InputError("there is no job to simulate" + (f" (skipped: {causes})" if causes else ""))
-    return workload
+def _read_binary(source: Source, path: str | os.PathLike[str]) -> Workload:
+    from tempfile import NamedTemporaryFile
+
+    from xce.replay.file import is_recording
+
+    if is_recording(path):
+        return _read_recording(path)
+    if not (source.gzipped and os.path.isfile(path)):
+        raise InputError(_not_text(source))
+    with NamedTemporaryFile(suffix=".replay") as unpacked:
+        for number, block in enumerate(gunzipped(path)):
+            unpacked.write(block)
+            unpacked.flush()
+            if number == 0 and not is_recording(unpacked.name):
+                raise InputError(_not_text(source))
+        return _read_recording(unpacked.name)
+
+
+def _read_recording(path: str | os.PathLike[str]) -> Workload:
+    from xce.workloads.recording import load_recording  # Cap'n Proto is slow to import
+
+    return load_recording(path)
 
 
 def _not_text(source: Source) -> str:
