@@ -12,7 +12,7 @@ from tests.sim.recordings import (
     xcesched,
 )
 from xce.config.cluster import parse_cluster
-from xce.core.events import ConfigUpdate, HostPush, JobStateChange
+from xce.core.events import ConfigUpdate, HostLoss, HostPush, JobStateChange
 from xce.core.specs import HostSpec, JobState
 from xce.errors import InputError
 from xce.replay.reader import Recording
@@ -111,6 +111,12 @@ def test_a_job_preempted_and_then_cancelled_runs_as_long_as_it_was_seen_to(branc
     jobs = [job(1, 0, 500), job(2, 1, 5), job(3, 60, 10, queue="high")]
     cancel = [(72, JobStateChange(1, JobState.CANCELLED))]
     assert branch("+0 open-host a", jobs, cancel, toml) == starts(tmp_path / "in") == {1: 70, 2: 72, 3: 60}
+
+
+def test_a_job_that_was_run_again_when_its_host_was_lost_is_here_too(branch, tmp_path):
+    toml, jobs = ONE_SLOT + "\n[hosts.b]\nslots = 1", [job(1, 0, 100), job(2, 1, 5, after=(1,))]
+    lost = [(30, JobStateChange(1, JobState.PENDING)), (30, HostLoss("a"))]
+    assert branch("+10 open-host b", jobs, lost, toml) == starts(tmp_path / "in") == {1: 30, 2: 130}
 
 
 def test_a_child_of_a_job_that_ended_before_the_branch_still_runs(branch):

@@ -5,6 +5,7 @@ from contextlib import redirect_stderr, redirect_stdout
 import pytest
 
 from tests.sim.recordings import ONE_SLOT, job, record, record_mixed, rewrite, run_batch, sessions, starts
+from xce.core.events import JobUpdate
 from xce.core.reasons import Cause
 from xce.plugins import load_registry
 from xce.replay.reader import Recording
@@ -73,6 +74,15 @@ def test_a_jump_runs_only_the_sessions_since_a_snapshot(tmp_path):
         assert debugger.position == 350 and debugger.replay.decisions_made <= 3
 
 
+def test_a_jump_says_what_it_left_unverified_unless_it_verifies(tmp_path):
+    path = record(tmp_path / "in", ONE_SLOT, [job(n, n * 10, 5) for n in range(1, 200)])
+    printed = drive(path, ["next 10", "goto 350", "back 100", "continue"])
+    assert printed.count("Jumped") == 1 and "Jumped over sessions 11 to 348 without verifying" in printed
+    assert "zero divergence" not in printed
+    printed = drive(path, ["verify on", "goto end"])
+    assert "Jumped" not in printed and "zero divergence" in printed
+
+
 def test_a_short_move_back_runs_few_sessions_however_far_the_snapshot_is(tmp_path):
     path = record(tmp_path / "in", "[hosts.a]\nslots = 1", [job(n, n * 10, 15) for n in range(1, 1000)])
     with Debugger(Recording(path), load_registry(), VirtualClock()) as debugger:
@@ -117,6 +127,13 @@ def test_a_job_that_no_pend_names_has_its_reasons_and_hits_its_breakpoint(tmp_pa
     ]
     assert story.held_ns == {1: 98 * SECOND_NS, 2: 50 * SECOND_NS}
     assert "job 3, now pending because the hosts" in drive(path, ["break job 3", "continue", "continue"])
+
+
+def test_a_long_wait_is_charged_to_reasons_and_not_to_a_change_of_the_job(tmp_path):
+    jobs = [job(1, 0, 5000), job(2, 1, 5), *(job(n, n * 10, 1) for n in range(3, 400))]
+    events = [(3905, JobUpdate(2, priority=1))]
+    story = Story(Recording(record(tmp_path / "in", ONE_SLOT, jobs, events)), load_registry(), 2)
+    assert sum(moment.duration_ns for moment in story.moments if moment.reason) == 4999 * SECOND_NS
 
 
 @pytest.mark.parametrize("seed", range(4))

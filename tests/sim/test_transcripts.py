@@ -50,7 +50,7 @@ def test_transcript(transcript, night, tmp_path):
 
 def test_the_manual_shows_what_its_commands_print(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    env = clean_environment(tmp_path / "cluster") | {"TZ": "UTC"}
+    env = clean_environment(tmp_path / "cluster") | {"TZ": "JST-9"}
     try:
         printed = run_page("docs/debugging.md", tmp_path, env).splitlines()
     finally:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from xce.core.decisions import Decision, Dispatch
 from xce.core.engine import Core
-from xce.core.events import ConfigUpdate, Event
+from xce.core.events import ConfigUpdate, Event, HostLoss, JobStateChange
 from xce.core.specs import NEVER, JobSpec, JobState, RunningJob
 from xce.sim.cluster import SimulatedCluster
 from xce.sim.console import first_rows
@@ -32,6 +32,7 @@ class Branch:
         self.scenario = scenario
         self.assumptions: Counter[str] = Counter()
         self.cluster = SimulatedCluster(core)
+        self._losses: dict[int, set[str]] = {}  # hosts, by when they are lost
         snapshot = core.snapshot()
         self.running = {run.job_id: run for run in snapshot.running}
         for spec in snapshot.jobs:
@@ -42,16 +43,19 @@ class Branch:
             spec.id: state for spec in arrivals if (state := self._outcome(spec)) is not JobState.DONE
         }
         self.cluster.add_jobs(arrivals, [self._run_ns(spec) for spec in arrivals], outcomes)
-        if (
-            snapshot.jobs and not snapshot.sessions
-        ):  # a scheduler that has just caught up runs a session at once
+        if snapshot.jobs and not snapshot.sessions:
+            # A scheduler that has just caught up runs a session at once.
             self.cluster.add_event(scenario.history.start_ns, ConfigUpdate(snapshot.config))
         for at_ns, event in sorted(scenario.events, key=lambda timed: timed[0]):
             self.cluster.add_event(at_ns, event)
+            if isinstance(event, HostLoss):
+                self._losses.setdefault(at_ns, set()).add(event.host)
 
     def instants(self) -> Iterator[tuple[int, Sequence[Event]]]:
         """Yield each session's time and events. The caller passes them to `run_session`."""
         while (now_ns := self.cluster.next_instant()) != NEVER:
+            if now_ns in self._losses:
+                self._requeue_from(self._losses.pop(now_ns), now_ns)
             yield now_ns, self.cluster.take_events(now_ns)
 
     def run_session(self, now_ns: int, events: Sequence[Event]) -> list[Decision]:
@@ -62,6 +66,13 @@ class Branch:
                 self._as_recorded(decision) if type(decision) is Dispatch else decision, now_ns
             )
         return decisions
+
+    def _requeue_from(self, hosts: set[str], now_ns: int) -> None:
+        """Take rerunnable jobs off hosts just ahead of their loss, which would end them."""
+        for run in self.core.snapshot().running:
+            job = self.scenario.history.jobs.get(run.job_id)
+            if job and job.rerunnable and any(share.host in hosts for share in run.shares):
+                self.cluster.add_event(now_ns - 1, JobStateChange(run.job_id, JobState.PENDING))
 
     def _as_recorded(self, start: _Start) -> _Start:
         """A job that took a while to start or to stop holds its hosts past its limit here too."""

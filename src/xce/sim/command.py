@@ -49,8 +49,7 @@ def replay_command(paths: Sequence[str], options: Options) -> int:
 
         with Debugger(recording, registry, clock, alternatives, options.verify, options.output) as debugger:
             log_in_virtual_time(clock.now_ns, level)
-            converse(debugger)
-        return int(debugger.failed)
+            return converse(debugger)
 
     batch = Batch(recording, registry, clock, alternatives, options.verify)
     log_in_virtual_time(batch.now_ns, level)

@@ -88,6 +88,8 @@ class Debugger:
             replay = replay_to(self.recording, self.registry, self.position, self._bookmark)
             replay.on_resync = self._output.resync if self._output else None
             self._replay, self.position = replay, replay.position
+            if replay.first_position <= self.checked:
+                self.checked = max(self.checked, replay.position)
         return self._replay
 
     @property
@@ -135,6 +137,7 @@ class Debugger:
 
     def goto(self, position: int) -> None:
         """Move to a boundary. Sessions that are yet to be verified or written are run, not jumped over."""
+        left = self.position
         reachable = (
             min(position, max(self.checked, self.position)) if self.verify or self._output else position
         )
@@ -142,6 +145,8 @@ class Debugger:
             self.reset(reachable)
         if divergence := self.replay.divergence:
             self._note(divergence)
+        if (unseen := max(left, self.checked)) < (landed := self.replay.first_position):
+            self.notices.append(f"Jumped over sessions {unseen + 1} to {landed} without verifying them.")
         while self.position < position and (session := self.upcoming()):
             step = self.step(session)
             if self.verify and isinstance(step, Boundary) and step.diverged:

@@ -16,15 +16,18 @@ from xce.sim.repl import ALIASES, BREAKS, MAX_LINE_CHARACTERS, TOPICS, Repl
 PROMPT = "(xce) "
 
 
-def converse(debugger: Debugger) -> None:
+def converse(debugger: Debugger) -> int:
+    """Return the exit status: 1 for a replay that failed, else 2 if a script had a command that did."""
     repl = Repl(debugger)
     repl.greet()
     if sys.stdin is None:
-        return
-    for line in _typed(repl) if sys.stdin.isatty() and sys.stdout.isatty() else _piped():
+        return int(debugger.failed)
+    scripted = not sys.stdin.isatty()
+    for line in _piped() if scripted or not sys.stdout.isatty() else _typed(repl):
         repl.execute(line)
         if repl.over:
-            return
+            break
+    return 1 if debugger.failed else 2 if scripted and repl.refused else 0
 
 
 def _piped() -> Iterator[str]:

@@ -48,6 +48,7 @@ class Repl:
         self.motion = Motion(debugger)
         self.breakpoints = self.motion.breakpoints
         self.over = False
+        self.refused = False  # a command was mistyped, or could not be carried out
         self.commands: dict[str, Callable[[list[str]], None]] = {
             name.removeprefix("do_"): getattr(self, name) for name in vars(Repl) if name.startswith("do_")
         }
@@ -70,6 +71,7 @@ class Repl:
                 logging.disable(logging.NOTSET)
                 self.motion.show_notices()
         except XceError as error:
+            self.refused = True
             click.echo(f"error: {printable(str(error))}", err=True)
         except KeyboardInterrupt as interrupt:
             say(*describe_hang(interrupt))

@@ -49,7 +49,8 @@ class Replay:
         first = next(self._entries)
         assert isinstance(first, SnapshotEntry)
         self.core = Core.restore(first.snapshot, registry)
-        self.position: int = mark.sessions
+        self.first_position: int = mark.sessions
+        self.position = self.first_position
         self.now_ns: int = first.snapshot.now_ns
         self.decisions: list[Decision] = []  # of the session under way, else of the last one
         self.decisions_made = 0

@@ -179,7 +179,7 @@ class Story:
 
     def _ask(self) -> None:
         core, following = self._replay.core, self._replay.upcoming()
-        if self._waiting and following and self._explained > _EXACT_SESSIONS:
+        if self._waiting and self.moments[-1].reason and following and self._explained > _EXACT_SESSIONS:
             recent = (
                 following.now_ns - self._explained_ns
             ) * _EXACT_SESSIONS < self.now_ns - self.spec.submit_ns

@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from xce.core.config import Config
-from xce.core.decisions import Cancel, Dispatch
+from xce.core.decisions import Cancel, Dispatch, Preempt
 from xce.core.events import (
     ConfigUpdate,
     DecisionRefused,
@@ -48,9 +48,12 @@ class RecordedJob(Struct, gc=False):
     end_position: int = NEVER
     outcome: JobState | None = None  # None: the recording does not show its end
     orphaned: bool = False  # the core cancelled it, for its parent's failure
+    preempted: bool = False  # its present attempt has been told to stop
+    rerunnable: bool = False  # it was seen to be queued again when it lost its host
 
     def requeue(self, now_ns: int) -> None:
         if self.start_ns >= 0:
+            self.rerunnable = self.rerunnable or not self.preempted
             self.longest_ns = max(self.longest_ns, now_ns - self.start_ns)
         self.start_ns = -1
 
@@ -145,7 +148,11 @@ class History:
                 self.changes.append(Change(self._position, now_ns, event))
         for decision in session.decisions:
             if isinstance(decision, Dispatch) and (job := self._live.get(decision.job_id)):
-                job.start_ns, job.limit_ns = now_ns, decision.limit_ns
+                job.start_ns, job.limit_ns, job.preempted = now_ns, decision.limit_ns, False
+            elif isinstance(decision, Preempt):
+                for victim in decision.victims:
+                    if job := self._live.get(victim.job_id):
+                        job.preempted = True
             elif isinstance(decision, Cancel) and decision.job_id in self._live:
                 self._end(decision.job_id, JobState.CANCELLED).orphaned = True
 
@@ -160,7 +167,7 @@ class History:
             self._live[spec.id] = job
         for run in running:
             if job := self._live.get(run.job_id):
-                job.start_ns, job.limit_ns = run.start_ns, run.limit_ns
+                job.start_ns, job.limit_ns, job.preempted = run.start_ns, run.limit_ns, bool(run.preempted_by)
 
     def _end(self, job_id: int, outcome: JobState) -> RecordedJob:
         job = self._live.pop(job_id)
