@@ -48,7 +48,10 @@ class State(msgspec.Struct):
 
     def save(self, directory: ClusterDirectory) -> None:
         draft = Path(directory.file(f"{STATE_FILE}.new"))
-        draft.write_bytes(msgspec.json.encode(self))
+        try:
+            draft.write_bytes(msgspec.json.encode(self))
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, directory.path) from error
         draft.replace(directory.file(STATE_FILE))
 
 
