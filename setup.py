@@ -10,8 +10,8 @@ from setuptools.errors import CCompilerError, ExecError, PlatformError
 
 # Inside src/xce. A module that defines msgspec Structs cannot be compiled.
 COMPILED = [
-    "analysis/breakdowns.py",
     "analysis/observers.py",
+    "analysis/report/breakdowns.py",
     "analysis/totals.py",
     "core/classes.py",
     "core/engine.py",

@@ -13,8 +13,8 @@ from xce.replay.entries import Session
 from xce.replay.reader import Recording
 from xce.replay.writer import Writer
 from xce.sim.clock import VirtualClock
-from xce.sim.debugger import Debugger
-from xce.sim.repl import Repl
+from xce.sim.debugger.cursor import Debugger
+from xce.sim.debugger.repl import Repl
 
 LOG = "KTH-SP2" if SMALL else "SDSC-BLUE"
 # A child's peak starts from its parent's size, so a small process starts the one that is measured.

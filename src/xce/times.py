@@ -28,6 +28,16 @@ def format_time(moment_ns: int) -> str:
     return datetime.fromtimestamp(moment_ns // SECOND_NS).isoformat(" ")
 
 
+def format_instant(now_ns: int) -> str:
+    """Return a moment to the millisecond, since a live cluster has many sessions in a second."""
+    return f"{format_time(now_ns)}.{now_ns % SECOND_NS // 1_000_000:03}"
+
+
+def last_of_second(moment_ns: int) -> int:
+    """Times are shown to the second, so a whole second includes the sessions within it."""
+    return moment_ns if moment_ns % SECOND_NS else moment_ns + SECOND_NS - 1
+
+
 def epoch_ns(moment: datetime) -> int:
     """Return a datetime as nanoseconds since the epoch, exactly."""
     return int(moment.replace(microsecond=0).timestamp()) * SECOND_NS + moment.microsecond * 1000

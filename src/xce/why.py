@@ -1,13 +1,12 @@
 """Puts into words why a job is pending, the same way for a live cluster and for a recording."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from xce.core.answers import MAX_COUNTED_AHEAD, Explanation, Forecast
 from xce.core.reasons import Cause
 from xce.times import format_time
 from xce.units import format_duration
-
-_MOST_IDS = 8
+from xce.wording import some_jobs
 
 
 def describe_pending(
@@ -19,9 +18,9 @@ def describe_pending(
     """Return lines for people: the reason, the hosts, who is in the way, and the expected start."""
     facts = [
         ("Hosts", ", ".join(explanation.hosts)),
-        ("In use by", _jobs(explanation.holders)),
-        ("Reserved for", _jobs(explanation.reserved_for)),
-        ("Ahead of it", _jobs(forecast.ahead, forecast.ahead_count) if forecast else ""),
+        ("In use by", some_jobs(explanation.holders)),
+        ("Reserved for", some_jobs(explanation.reserved_for)),
+        ("Ahead of it", _ahead(forecast) if forecast else ""),
         ("Expected start", _expected_start(explanation, forecast, now_ns, time_text)),
     ]
     return [
@@ -30,13 +29,9 @@ def describe_pending(
     ]
 
 
-def _jobs(ids: Sequence[int], count: int = 0) -> str:
-    shown = ids[:_MOST_IDS]
-    if not shown:
-        return ""
-    rest = max(count, len(ids)) - len(shown)
-    text = ("job " if len(shown) == 1 else "jobs ") + ", ".join(map(str, shown))
-    return f"{text} and {'at least ' * (count == MAX_COUNTED_AHEAD)}{rest:,} more" if rest else text
+def _ahead(forecast: Forecast) -> str:
+    text = some_jobs(forecast.ahead, forecast.ahead_count)
+    return text.replace(" and ", " and at least ") if forecast.ahead_count == MAX_COUNTED_AHEAD else text
 
 
 def _expected_start(

@@ -4,7 +4,7 @@ import pytest
 
 from tests.manual import ROOT
 from xce.analysis import compare, grid, load_workload, simulate, wording
-from xce.analysis.breakdowns import count_shifts, mean_levels
+from xce.analysis.report.breakdowns import count_shifts, mean_levels
 from xce.config.cluster import parse_cluster
 from xce.errors import InputError
 from xce.pickers import KeyPicker

@@ -20,7 +20,8 @@ from xce.core.specs import HostSpec, JobSpec
 from xce.errors import InputError
 from xce.replay import messages
 from xce.replay.entries import End, Header, Session, SessionSummary, SnapshotEntry
-from xce.replay.reader import Recording, is_recording
+from xce.replay.file import is_recording
+from xce.replay.reader import Recording
 from xce.replay.seals import MAGIC, SEAL_BYTES, Seal
 from xce.replay.writer import BATCH_SESSIONS, Writer
 from xce.wire.schema import load_schema

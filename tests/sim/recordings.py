@@ -17,8 +17,8 @@ from xce.replay.entries import Session
 from xce.replay.reader import Recording
 from xce.replay.recorder import Recorder
 from xce.replay.writer import Writer
-from xce.sim.alternatives import parse_alternatives
 from xce.sim.batch import Batch
+from xce.sim.branch.alternatives import parse_alternatives
 from xce.sim.clock import VirtualClock
 from xce.sim.cluster import SimulatedCluster
 from xce.units import SECOND_NS

@@ -16,7 +16,7 @@ from xce.core.events import ConfigUpdate, HostLoss, HostPush, JobStateChange
 from xce.core.specs import HostSpec, JobState
 from xce.errors import InputError
 from xce.replay.reader import Recording
-from xce.sim.alternatives import load_alternatives
+from xce.sim.branch.alternatives import load_alternatives
 from xce.units import SECOND_NS
 
 # On one slot these start at 0, 100, 130, 200 and 220.

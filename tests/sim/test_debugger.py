@@ -9,14 +9,14 @@ from xce.core.events import JobUpdate
 from xce.core.reasons import Cause
 from xce.plugins import load_registry
 from xce.replay.reader import Recording
-from xce.sim.alternatives import parse_alternatives
+from xce.sim.branch.alternatives import parse_alternatives
 from xce.sim.clock import VirtualClock
-from xce.sim.debugger import Debugger
-from xce.sim.remedies import find_remedies
-from xce.sim.repl import Repl
+from xce.sim.debugger.cursor import Debugger
+from xce.sim.debugger.repl import Repl
 from xce.sim.replay import Replay, replay_to
-from xce.sim.story import Story
-from xce.sim.telling import waited_ns
+from xce.sim.story.life import Story
+from xce.sim.story.remedies import find_remedies
+from xce.sim.story.telling import waited_ns
 from xce.units import SECOND_NS
 
 COMMANDS = [

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 
 from xce.analysis.metrics import measure, start_error
 from xce.analysis.result import Result
-from xce.analysis.run import make_core, rare_collections, run_variant
+from xce.analysis.run import make_core, run_variant
 from xce.analysis.schedule import Schedule
 from xce.analysis.totals import ends_of
 from xce.analysis.variants import ClusterSource, OwnPicker, Variant, grid, with_load
 from xce.errors import InputError
-from xce.workloads.workload import Workload
+from xce.workloads.workload import Workload, rare_collections
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -62,7 +62,7 @@ class Comparison(Struct, frozen=True):
 
     def write_report(self, path: FilePath, title: str = "") -> None:
         """Write one HTML page that needs no network. It is complete if compared with `detail=True`."""
-        from xce.analysis.report import render_report
+        from xce.analysis.report.page import render_report
 
         with rare_collections():
             page = render_report(self, title)

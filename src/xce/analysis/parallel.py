@@ -21,11 +21,11 @@ import cloudpickle
 from msgspec.structs import replace
 
 import xce
-from xce.analysis.run import rare_collections, run_variant
+from xce.analysis.run import run_variant
 from xce.analysis.schedule import Schedule
 from xce.analysis.variants import Variant
 from xce.errors import InputError, XceError
-from xce.workloads.workload import Workload
+from xce.workloads.workload import Workload, rare_collections
 
 DASK_TIMEOUT_S = 10
 _PROGRESS_INTERVAL_S = 0.2

@@ -3,9 +3,8 @@
 Nothing watches a run unless its GPUs, a report or a recording need it.
 """
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from xce.analysis.metrics import count_gpus
 from xce.analysis.schedule import Detail, Schedule
@@ -26,17 +25,6 @@ MAX_DRAWN_HOSTS = 64
 MAX_DRAWN_JOBS = 20_000
 
 Observer = Callable[[int, Sequence[Event], Sequence[Decision]], None]
-
-
-@contextmanager
-def rare_collections() -> Iterator[None]:
-    """Keep the garbage collector from walking a workload's columns again and again."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(1_000_000)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
 
 
 def make_core(variant: Variant, plugins: Sequence[str]) -> tuple[Core, Registry]:

@@ -11,7 +11,8 @@ from xce.cli.base import json_option, printable, warn
 from xce.cli.tables import print_json
 from xce.client import Client
 from xce.errors import InputError, XceError
-from xce.units import SECOND_NS, counted, format_size
+from xce.times import last_of_second
+from xce.units import counted, format_size
 from xce.wire.administration import RecordStatus
 
 if TYPE_CHECKING:
@@ -160,9 +161,7 @@ def _selection(
     from xce.replay.dump import Selection
 
     since_ns = recording.parse_time(since) if since else 0
-    until_ns = recording.parse_time(until) if until else NEVER
-    if until_ns % SECOND_NS == 0:
-        until_ns += SECOND_NS - 1  # a time given to the second stands for all of that second
+    until_ns = last_of_second(recording.parse_time(until)) if until else NEVER
     if until_ns < since_ns:
         raise InputError(f"--until {until} is before --since {since}; swap them, or give dates too")
     return Selection(frozenset(job_ids), since_ns, until_ns)

@@ -15,7 +15,6 @@ import click
 from msgspec.structs import asdict
 
 from xce.analysis import Comparison, Variant, Workload, compare, grid, load_workload, wording
-from xce.analysis.run import rare_collections
 from xce.analysis.variants import load_clusters
 from xce.cli.base import json_option, plugin_option, printable, warn
 from xce.cli.tables import format_table, print_json
@@ -23,6 +22,7 @@ from xce.config.cluster import dump_cluster
 from xce.core.config import Backfill
 from xce.errors import InputError
 from xce.workloads.fit import fit_workload
+from xce.workloads.workload import rare_collections
 
 _WIDTH = 80
 _QUIET_S = 1.0  # a run that is over sooner shows no progress bar

@@ -1,10 +1,11 @@
 """`xcesched`: the scheduler daemon, or with `--sim` the same core on a recording."""
 
+import gc
 from collections.abc import Mapping
 
 import click
 
-from xce.cli.base import HELP_OPTIONS, plugin_option, run, version_option
+from xce.cli.base import HELP_OPTIONS, plugin_option, run, version_option, warn
 from xce.units import parse_size
 
 
@@ -74,10 +75,55 @@ def xcesched(
     live = {"--record-dir": record_dir, "--flight-recorder": flight_recorder, "--credentials": credentials}
     _refuse(live, "is for a live scheduler, and cannot go with --sim")
 
-    from xce.sim.command import Options, replay_command
+    paths, speed = [sim, *more_files], sim_speed or "0"
+    raise SystemExit(
+        _replay(paths, plugins, sim_verify, speed, sim_alt_events, sim_output, interactive, verbose)
+    )
 
-    options = Options(plugins, sim_verify, sim_speed or "0", sim_alt_events, sim_output, interactive, verbose)
-    raise SystemExit(replay_command([sim, *more_files], options))
+
+def _replay(
+    paths: list[str],
+    plugins: tuple[str, ...],
+    verify: bool,
+    speed: str,
+    alt_events: str | None,
+    output: str | None,
+    interactive: bool,
+    verbose: bool,
+) -> int:
+    """Give any warnings, then run the debugger or the whole replay. Return the exit status."""
+    import logging
+
+    from xce.plugins import load_registry
+    from xce.replay.reader import Recording
+    from xce.sim.batch import Batch
+    from xce.sim.clock import VirtualClock, parse_speed
+    from xce.sim.console import log_in_virtual_time
+    from xce.sim.verify import differences
+
+    clock = VirtualClock(parse_speed(speed))
+    recording, registry = Recording(paths), load_registry(plugins)
+    for difference in differences(recording, registry):
+        warn(f"this replay may diverge: {difference}")
+    for warning in recording.warnings:
+        warn(warning)
+    alternatives = []
+    if alt_events:
+        from xce.sim.branch.alternatives import load_alternatives
+
+        alternatives = load_alternatives(alt_events, recording)
+    gc.freeze()
+    level = logging.INFO if verbose or (clock.speed and not interactive) else logging.WARNING
+    if interactive:
+        from xce.sim.debugger.cursor import Debugger
+        from xce.sim.debugger.prompt import converse
+
+        with Debugger(recording, registry, clock, alternatives, verify, output) as debugger:
+            log_in_virtual_time(clock.now_ns, level)
+            return converse(debugger)
+    batch = Batch(recording, registry, clock, alternatives, verify)
+    log_in_virtual_time(batch.now_ns, level)
+    return batch.run_and_report(output)
 
 
 def _refuse(options: Mapping[str, object], why: str) -> None:

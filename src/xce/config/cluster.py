@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from xce.config.hosts import read_hosts, write_hosts
 from xce.config.policy import read_config, write_config
-from xce.config.section import Section, Table, suggest
+from xce.config.section import Section, Table
 from xce.core.config import Config, check_references
 from xce.core.specs import HostSpec
 from xce.errors import InputError
 from xce.units import parse_size
+from xce.wording import blaming, suggest
 
 MAX_FILE_CHARACTERS = 4 << 20
 TABLES = ("scheduler", "resources", "projects", "queues", "hosts", "simulation")
@@ -41,15 +42,13 @@ def load_cluster(path: str | PathLike[str]) -> Cluster:
 
 
 def parse_cluster(text: str, source_name: str) -> Cluster:
-    try:
+    with blaming(source_name):
         document = Section(parse_toml(text))
         document.allow_only(TABLES)
         cluster = Cluster(
             read_config(document), read_hosts(document.section("hosts")), read_default_mem(document)
         )
         check_cluster(cluster)
-    except InputError as error:
-        raise InputError(f"{source_name}: {error}") from None
     return cluster
 
 
@@ -69,10 +68,8 @@ def with_setting(cluster: Cluster, setting: str) -> Cluster:
     """Return a cluster with one `KEY=VALUE` changed."""
     from xce.config.settings import apply_setting
 
-    try:
+    with blaming(f"--set {setting[:80]}"):
         return apply_setting(cluster, setting)
-    except InputError as error:
-        raise InputError(f"--set {setting[:80]}: {error}") from None
 
 
 def parse_toml(text: str) -> Table:
@@ -123,5 +120,5 @@ def check_cluster(cluster: Cluster) -> None:
     names = dict.fromkeys(host.name for host in cluster.hosts)
     for queue in cluster.config.queues:
         if names and queue.hosts and names.keys().isdisjoint(queue.hosts):
-            hint = suggest(queue.hosts[0], list(names)[:1000])
+            hint = suggest(queue.hosts[0], names)
             raise InputError(f"queues.{queue.name}.hosts: the cluster has none of these hosts; {hint}")

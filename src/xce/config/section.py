@@ -9,24 +9,13 @@ from typing import Any, TypeVar
 
 from xce.errors import InputError
 from xce.units import parse_duration, parse_size
+from xce.wording import blaming, suggest
 
 MAX_NAME_LENGTH = 200
 MAX_IDENTIFIERS = 256
 
 Table = dict[str, Any]
 _Value = TypeVar("_Value")
-
-
-def suggest(word: str, known: Iterable[str]) -> str:
-    """Return the end of a complaint about `word`: the nearest of `known`, or else a list of them."""
-    from difflib import get_close_matches
-
-    choices = list(known)
-    if nearest := get_close_matches(word[:MAX_NAME_LENGTH].lower(), choices, n=1):
-        return f"did you mean {nearest[0]!r}?"
-    if not choices:
-        return "there are none"
-    return "choose from " + ", ".join(choices[:12]) + (", ..." if len(choices) > 12 else "")
 
 
 class Section:
@@ -95,10 +84,8 @@ class Section:
 
     def parsed(self, key: str, parse: Callable[[str], _Value], text: str) -> _Value:
         """Return `parse(text)`, and blame `key` if that fails."""
-        try:
+        with blaming(self._path_of(key)):
             return parse(text)
-        except InputError as error:
-            raise self.error(key, str(error)) from None
 
     def _get(self, key: str, default: object, types: tuple[type, ...], expected: str) -> Any:
         value = self.table.get(key, default)

@@ -6,6 +6,7 @@ choose all. Besides the keys of the file, hosts have a `count`.
 """
 
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
@@ -14,9 +15,11 @@ from xce.config.cluster import TABLES, Cluster, check_cluster, parse_toml, read_
 from xce.config.hostnames import MAX_HOSTS, collect_hosts, expand_hosts
 from xce.config.hosts import HOST_KEYS, alike_hosts, read_host, write_host, write_hosts
 from xce.config.policy import SCHEDULER_KEYS, read_config, write_config
-from xce.config.section import Section, Table, suggest
+from xce.config.section import Section, Table
+from xce.core.config import Config
 from xce.core.specs import HostSpec
 from xce.errors import InputError
+from xce.wording import suggest
 
 _KEY_PART = re.compile(r""""([^"]+)"|'([^']+)'|([^."']+)""")
 _HOST_KEYS = (*HOST_KEYS, "count")
@@ -36,23 +39,33 @@ def apply_setting(cluster: Cluster, setting: str) -> Cluster:
     return changed
 
 
+def also_using(config: Config, like: str, names: Sequence[str]) -> Config:
+    """Let the queues that are confined to hosts, among which is `like`, use these too."""
+    queues = tuple(
+        replace(queue, hosts=tuple(dict.fromkeys([*queue.hosts, *names]))) if like in queue.hosts else queue
+        for queue in config.queues
+    )
+    return replace(config, queues=queues)
+
+
 def _set_policy(cluster: Cluster, path: list[str], text: str) -> Cluster:
     document = write_config(cluster.config) | write_default_mem(cluster)
     if path[0] == "queues" and len(path) > 2 and path[1] not in document["queues"]:
         hint = suggest(path[1], document["queues"])
         raise InputError(f"there is no queue {path[1]!r}; {hint} (queues.NAME={{}} adds one)")
-    _assign(document, path, text)
+    assign(document, path, text)
     changed = Section(document)
     return replace(cluster, config=read_config(changed), default_mem=read_default_mem(changed))
 
 
-def _assign(table: Table, path: list[str], text: str) -> None:
+def assign(table: Table, path: list[str], text: str) -> None:
+    """Set a key to what `text` means as TOML, or else to the text itself."""
     for part in path[:-1]:
         table = table.setdefault(part, {})
         if not isinstance(table, dict):
             raise InputError(f"{part} is not a table, so it has no keys")
     try:
-        value = parse_toml(f"value = {text}")["value"]
+        value = parse_toml(f"value = {text.lower() if text.lower() in ('true', 'false') else text}")["value"]
     except InputError:
         value = text
     # The shell has eaten the quotes, so 04:00:00 is a duration here, not TOML's time of day.
@@ -73,7 +86,7 @@ def _set_hosts(cluster: Cluster, path: list[str], text: str) -> Cluster:
     changed: dict[str, HostSpec] = {}
     for group in alike_hosts(chosen):
         table = write_host(group[0])
-        _assign(table, path[2:], text)
+        assign(table, path[2:], text)
         model = read_host("", Section(table, "hosts"))
         changed |= {host.name: replace(model, name=host.name) for host in group}
     return replace(cluster, hosts=tuple(changed.get(host.name, host) for host in cluster.hosts))
@@ -81,7 +94,7 @@ def _set_hosts(cluster: Cluster, path: list[str], text: str) -> Cluster:
 
 def _declare_hosts(cluster: Cluster, names: str, text: str) -> Cluster:
     table: Table = {}
-    _assign(table, [names], text)
+    assign(table, [names], text)
     model = read_host("", Section(table, "hosts").section(names))
     hosts = {host.name: host for host in cluster.hosts}
     hosts |= {name: replace(model, name=name) for name in expand_hosts(names)}
@@ -119,11 +132,7 @@ def _resize(cluster: Cluster, chosen: list[HostSpec], text: str) -> Cluster:
     added = _names_after(model.name, count - len(chosen), {host.name for host in cluster.hosts})
     hosts = [host for host in cluster.hosts if host.name not in dropped]
     hosts += [replace(model, name=name) for name in added]
-    queues = tuple(
-        replace(queue, hosts=(*queue.hosts, *added)) if model.name in queue.hosts else queue
-        for queue in cluster.config.queues
-    )
-    return replace(cluster, config=replace(cluster.config, queues=queues), hosts=tuple(hosts))
+    return replace(cluster, config=also_using(cluster.config, model.name, added), hosts=tuple(hosts))
 
 
 def _names_after(last: str, count: int, taken: set[str]) -> list[str]:

@@ -14,6 +14,7 @@ from xce.core.events import RunWindow
 from xce.core.specs import NEVER
 from xce.errors import InputError
 from xce.units import DAY_NS, SECOND_NS
+from xce.wording import suggest
 
 HORIZON_DAYS = 28  # how far ahead the core is told
 RENEWAL_NS = 7 * DAY_NS
@@ -51,8 +52,6 @@ def time_zone(name: str) -> tzinfo:
     try:
         return ZoneInfo(name)
     except (KeyError, ValueError, OSError):
-        from xce.config.section import suggest
-
         hint = suggest(name, sorted(available_timezones()))
         raise InputError(f"{name[:60]!r} is not a time zone such as 'Europe/Berlin'; {hint}") from None
 

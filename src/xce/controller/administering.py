@@ -2,7 +2,6 @@
 
 import logging
 
-from xce.config.section import suggest
 from xce.controller.cluster import CONFIG, REVOKED, Cluster
 from xce.controller.peers import Peer
 from xce.controller.workers import MAX_NOTE, Workers
@@ -10,6 +9,7 @@ from xce.core.events import ConfigUpdate
 from xce.errors import InputError, XceError
 from xce.wire.administration import PushConfig, Record, RecordStatus, Revoke, SetHost
 from xce.wire.messages import Done
+from xce.wording import suggest
 
 log = logging.getLogger("xce.controller")
 

@@ -6,7 +6,6 @@ import shlex
 from sys import intern
 from typing import Final
 
-from xce.config.section import suggest
 from xce.controller.cluster import Cluster
 from xce.controller.peers import Peer
 from xce.controller.records import Description, Job, Submission, parent_failed
@@ -16,6 +15,7 @@ from xce.core.specs import MAX_PRIORITY, MAX_SLOTS, NEVER, JobState
 from xce.errors import InputError, XceError
 from xce.units import MAX_DURATION_NS
 from xce.wire.requests import MAX_ARRAY_TASKS, Modify, Submit, Submitted
+from xce.wording import suggest
 
 MAX_NAME: Final = 256  # characters, of a job or project
 MAX_PATH: Final = 4_096

@@ -1,7 +1,6 @@
 """Events and decisions in words, one line each. The text is users' own, so pass it through `printable`."""
 
-from collections.abc import Iterable, Sequence
-from itertools import islice
+from collections.abc import Collection, Sequence
 from typing import assert_never
 
 from xce.core import decisions, events
@@ -10,7 +9,8 @@ from xce.core.decisions import Decision
 from xce.core.events import Event
 from xce.core.specs import NEVER, HostSpec, JobSpec, JobState, Share
 from xce.times import format_time
-from xce.units import SECOND_NS, counted, format_duration, format_size
+from xce.units import counted, format_duration, format_size
+from xce.wording import listed
 
 _LISTED = 4
 _STATE_WORDS = {
@@ -47,6 +47,10 @@ def describe(item: Event | Decision) -> str:
     return _describe(item).replace("\n", "\\n")
 
 
+def item_line(item: Event | Decision) -> str:
+    return f"  {'decision' if isinstance(item, Decision) else 'event':<10}{describe(item)}"
+
+
 def describe_job(job: JobSpec) -> str:
     """Return what a job asks for, leaving out what is not set."""
     parts = [
@@ -66,11 +70,6 @@ def describe_job(job: JobSpec) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def format_instant(now_ns: int) -> str:
-    """Return a moment to the millisecond, since a live cluster has many sessions in a second."""
-    return f"{format_time(now_ns)}.{now_ns % SECOND_NS // 1_000_000:03}"
-
-
 def _describe(item: Event | Decision) -> str:
     match item:
         case events.ConfigUpdate(config):
@@ -80,7 +79,7 @@ def _describe(item: Event | Decision) -> str:
         case events.JobsPush([job], []):
             return f"job {job.id} submitted: {describe_job(job)}"
         case events.JobsPush(jobs, running):
-            ids = _some((job.id for job in jobs), len(jobs))
+            ids = listed((job.id for job in jobs), len(jobs), _LISTED)
             return f"{counted(len(jobs), 'job')} submitted: {ids}" + (
                 f"; {len(running)} running" if running else ""
             )
@@ -106,7 +105,7 @@ def _describe(item: Event | Decision) -> str:
             refused = "preemption for" if victim_ids else "dispatch of"
             return f"{refused} job {job_id} refused" + (f": {cause}" if cause else "")
         case decisions.Dispatch(job_id, attempt, _, shares):
-            hosts_text = _some(map(_share, shares), len(shares))
+            hosts_text = listed(map(_share, shares), len(shares), _LISTED)
             return f"dispatch job {job_id} to {hosts_text}" + (f", attempt {attempt}" if attempt > 1 else "")
         case decisions.Pend(job_id, reason):
             return f"pend job {job_id}: {reason.sentence()}"
@@ -118,17 +117,12 @@ def _describe(item: Event | Decision) -> str:
             assert_never(item)
 
 
-def _some(items: Iterable[object], total: int | None = None) -> str:
-    if total is None:
-        items = list(items)
-        total = len(items)
-    return ", ".join(map(str, islice(items, _LISTED))) + (
-        f" and {total - _LISTED:,} more" * (total > _LISTED)
-    )
+def _some(items: Collection[object]) -> str:
+    return listed(items, len(items), _LISTED)
 
 
 def _config(config: Config) -> str:
-    queues = _some(queue.name for queue in config.queues)
+    queues = _some([queue.name for queue in config.queues])
     return f"{config.job_pick_plugin}, backfill {config.backfill}, queues {queues}"
 
 

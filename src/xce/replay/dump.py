@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from xce.core.decisions import Decision
 from xce.core.events import Event, JobsPush
 from xce.core.specs import NEVER, JobSpec, RunningJob
-from xce.replay.describe import describe, describe_job, format_instant, job_ids, kind_of
+from xce.replay.describe import describe_job, item_line, job_ids, kind_of
 from xce.replay.entries import Entry, Header, Session, SnapshotEntry
 from xce.replay.reader import Recording
-from xce.times import format_time
+from xce.times import format_instant, format_time
 from xce.units import counted, format_duration
 
 PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
@@ -86,8 +86,7 @@ def as_lines(number: int, entry: Entry, list_jobs: bool) -> Iterator[str]:
         summary = entry.summary
         took = summary and summary.duration_ns and f", took {_brief(summary.duration_ns)}"
         yield f"session {number} at {format_instant(entry.now_ns)}{took or ''}"
-        yield from (f"  event     {describe(event)}" for event in entry.events)
-        yield from (f"  decision  {describe(decision)}" for decision in entry.decisions)
+        yield from map(item_line, [*entry.events, *entry.decisions])
         if summary is None:
             yield "  no end is recorded: the scheduler failed or hung here, or the file stops here"
     elif isinstance(entry, SnapshotEntry):

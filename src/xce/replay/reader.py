@@ -18,8 +18,6 @@ from xce.replay.seals import SEAL_BYTES
 from xce.times import parse_time
 from xce.units import SECOND_NS
 
-__all__ = ["Mark", "Recording", "is_recording"]
-
 Path = str | os.PathLike[str]
 
 

@@ -14,18 +14,19 @@ from xce.core.events import Event
 from xce.core.specs import NEVER
 from xce.errors import PickerError
 from xce.pickers.registry import Registry
-from xce.replay.describe import format_instant
 from xce.replay.entries import Session
+from xce.replay.history import History
 from xce.replay.reader import Recording
-from xce.sim.branch import Branch, summarize
+from xce.sim.branch.loop import Branch
+from xce.sim.branch.scenario import Alternative, Scenario
+from xce.sim.branch.summary import summarize
 from xce.sim.clock import VirtualClock
-from xce.sim.console import log, log_items
+from xce.sim.console import log, log_items, say
 from xce.sim.output import Output
 from xce.sim.replay import Divergence, Replay, position_before
-from xce.sim.scenario import Alternative, Scenario
-from xce.sim.verify import describe_divergence, session_title
+from xce.sim.verify import describe_divergence, describe_fault, describe_hang, session_title
+from xce.times import format_instant
 from xce.units import counted
-from xce.workloads.recording import History
 
 
 class Batch:
@@ -69,11 +70,27 @@ class Batch:
         self._clock.set(self._recording.start_ns)
         if output_path is None:
             return self._run()
-        source = "branch" if self._alternatives else "replay"
-        output = open_output(output_path, self._recording, self._replay, self._registry, source)
+        output = Output(
+            output_path, self._recording, self._replay.core, self._registry, bool(self._alternatives)
+        )
         self._output, self._replay.on_resync = output, output.resync
         with closing(output):
             return self._run()
+
+    def run_and_report(self, output_path: str | None) -> int:
+        """Run, print the report however that ends, and return the exit status."""
+        try:
+            self.run(output_path)
+        except PickerError as error:
+            say(*self.report)
+            say(*describe_fault(error), err=True)
+            raise PickerError(f"in session {self.position + 1}: {error}") from None
+        except KeyboardInterrupt as interrupt:
+            where = f"Interrupted in session {self.position + 1}."
+            say(*self.report, where, *describe_hang(interrupt), err=True)
+            return 130
+        say(*self.report)
+        return int(self.diverged and self._verify)
 
     def _run(self) -> None:
         scenario = self._scenario
@@ -159,11 +176,3 @@ class Batch:
     def _scenario_from(self, position: int) -> Scenario:
         history = History(self._recording, max(position - 1, 0))
         return Scenario(history, position, self._alternatives, self._registry)
-
-
-def open_output(path: str, recording: Recording, replay: Replay, registry: Registry, source: str) -> Output:
-    """Begin an output at a replay's position. Its header names the recording's pickers, as they are now."""
-    recorded = {name for header in recording.headers for name in header.pickers}
-    return Output(
-        path, replay.core, registry, source, sorted({*recorded, *replay.core.config.picker_names()})
-    )

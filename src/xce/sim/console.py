@@ -12,7 +12,8 @@ from xce.cli.base import printable
 from xce.cli.tables import format_table
 from xce.core.decisions import Decision
 from xce.core.events import Event
-from xce.replay.describe import describe, format_instant
+from xce.replay.describe import describe
+from xce.times import format_instant
 
 log = logging.getLogger("xce.sim")
 

@@ -12,18 +12,19 @@ from xce.core.engine import Core
 from xce.core.events import Event
 from xce.pickers.registry import Registry
 from xce.replay.entries import Session
+from xce.replay.reader import Recording
 from xce.replay.recorder import Recorder
 from xce.sim.replay import Replay
 
 
 class Output:
-    def __init__(
-        self, path: str, core: Core, registry: Registry, source: str, pickers: Sequence[str]
-    ) -> None:
-        self.path = path
+    def __init__(self, path: str, recording: Recording, core: Core, registry: Registry, branch: bool) -> None:
+        """Begin with `core`. The header names the recording's pickers, as they are now."""
+        pickers = {name for header in recording.headers for name in header.pickers}
+        pickers.update(core.config.picker_names())
         self.sessions = 0
         self._resynced_at = -1
-        self._recorder = Recorder(path, core, registry, source, pickers)
+        self._recorder = Recorder(path, core, registry, "branch" if branch else "replay", pickers)
 
     def session(
         self, number: int, core: Core, now_ns: int, events: Sequence[Event], decisions: Sequence[Decision]

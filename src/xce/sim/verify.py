@@ -7,10 +7,11 @@ import xce
 from xce.core.decisions import Decision
 from xce.errors import PickerError
 from xce.pickers.registry import Registry
-from xce.replay.describe import describe, format_instant
+from xce.replay.describe import describe
 from xce.replay.entries import Session
 from xce.replay.reader import Recording
 from xce.sim.replay import Divergence
+from xce.times import format_instant
 from xce.units import counted
 
 _CONTEXT = 5

@@ -1,6 +1,5 @@
 """Loading a workload or a cluster from any file that XCE reads. Content decides the format, not the name."""
 
-import gc
 import os
 import re
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from xce.config.cluster import MAX_FILE_CHARACTERS, Cluster, parse_cluster
 from xce.errors import InputError
 from xce.workloads.source import Source, gunzipped
 from xce.workloads.swf import read_swf
-from xce.workloads.workload import Workload
+from xce.workloads.workload import Workload, rare_collections
 
 MAX_SLURM_CLUSTER_BYTES = 128 << 20  # scontrol prints about 1 kB a node
 
@@ -55,20 +54,15 @@ def load_any_cluster(path: str | os.PathLike[str]) -> Cluster:
 
 @contextmanager
 def _opened(path: str | os.PathLike[str]) -> Iterator[Source]:
-    """Open a file, and name it in every complaint. Readers make many objects and no cycles, so gc rests."""
-    collecting = gc.isenabled()
-    gc.disable()
+    """Open a file, and name it in every complaint."""
     try:
-        with open(path, "rb", buffering=0) as file:
+        with open(path, "rb", buffering=0) as file, rare_collections():
             yield Source(file)
     except InputError as error:
         named = str(error).startswith(f"{path} ")  # a recording names itself
         raise InputError(str(error) if named else f"{path}: {error}") from None
     except OSError as error:
         raise InputError(f"{error.filename or os.fspath(path)}: {error.strerror}") from None
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _read_text(source: Source, fields: str, infer_cluster: bool) -> Workload:

@@ -1,6 +1,8 @@
 """A history of jobs, whatever file it came from, as parallel columns in order of submission."""
 
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -63,6 +65,17 @@ def submission_order(jobs: list[JobSpec]) -> list[int]:
     rows = sorted(range(len(jobs)), key=[job.id for job in jobs].__getitem__)
     rows.sort(key=[job.submit_ns for job in jobs].__getitem__)
     return rows
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Keep the garbage collector from walking a workload's columns again and again."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def check_size(jobs: int, range_tasks: int = 0) -> None:

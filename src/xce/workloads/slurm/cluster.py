@@ -4,8 +4,6 @@ Whatever bears on scheduling and has no counterpart here is listed in the cluste
 """
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from math import prod
 
 from msgspec.structs import replace
@@ -14,11 +12,12 @@ from xce.config.cluster import Cluster, DefaultMem
 from xce.config.hostnames import MAX_HOSTS, check_listed, collect_hosts, expand_hosts
 from xce.config.hosts import MAX_GPUS
 from xce.config.policy import BUILT_IN_RESOURCES, MAX_BACKFILL_DEPTH, MAX_QUEUES
-from xce.config.section import MAX_IDENTIFIERS, suggest
+from xce.config.section import MAX_IDENTIFIERS
 from xce.core.config import Backfill, Config, QueueConfig
 from xce.core.specs import MAX_SLOTS, HostSpec
 from xce.errors import InputError
 from xce.units import MAX_AMOUNT, MAX_DURATION_NS
+from xce.wording import blaming, suggest
 from xce.workloads import cells
 from xce.workloads.slurm import values
 from xce.workloads.slurm.conf import Description, Record
@@ -53,14 +52,6 @@ def read_slurm_cluster(text: str, folder: str) -> Cluster:
     return Cluster(config, tuple(hosts.values()), default_mem, tuple(notes))
 
 
-@contextmanager
-def _blaming(record: Record) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{record.where}: {error}") from None
-
-
 def _number(record: dict[str, str], *keys: str, default: int = 0) -> int:
     """Return the first of these keys that is set."""
     for key in keys:
@@ -83,7 +74,7 @@ def _read_nodes(
     members: dict[str, list[str]] = {}
     unavailable: list[str] = []
     for record in description.records["nodename"]:
-        with _blaming(record):
+        with blaming(record.where):
             node = record.values
             if "file" in node or "name" in node:
                 raise InputError("this is gres.conf; give slurm.conf, whose Gres= says what each node has")
@@ -145,7 +136,7 @@ def _read_partitions(
         raise InputError(f"over the limit of {MAX_QUEUES:,} partitions and node sets")
     sets = {"ALL": list(hosts)}
     for record in description.records["nodeset"]:
-        with _blaming(record):
+        with blaming(record.where):
             feature = _attribute(record.values["feature"]) if record.values.get("feature") else None
             having = [name for name, host in hosts.items() if feature in host.attributes]
             sets[record.values["nodeset"]] = having + _members(record, sets, hosts, description)
@@ -155,7 +146,7 @@ def _read_partitions(
     preemptable = []
     listed = 0
     for record in sorted(partitions, key=lambda record: record.values.get("default", "").upper() != "YES"):
-        with _blaming(record):
+        with blaming(record.where):
             name = cells.name(record.values["partitionname"])
             if name in queues or not (name and name.isprintable()):
                 raise InputError(f"the partition {name!r} is described twice, or that is no name")
@@ -189,9 +180,7 @@ def _members(
             members |= dict.fromkeys(sets.get(name, sets["ALL"]))
         elif name not in description.future_nodes:
             absent = "".join(f" ({path} was not found)" for path in description.missing_includes[:3])
-            raise InputError(
-                f"no NodeName line describes {name}{absent}; {suggest(name, list(hosts)[:1000])}"
-            )
+            raise InputError(f"no NodeName line describes {name}{absent}; {suggest(name, hosts)}")
     return list(members)
 
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
 
-from xce.analysis import charts
-from xce.analysis.breakdowns import mean_levels
-from xce.analysis.charts import Chart, Series
 from xce.analysis.metrics import count_gpus, count_slots
+from xce.analysis.report import charts
+from xce.analysis.report.breakdowns import mean_levels
+from xce.analysis.report.charts import Chart, Series
 from xce.analysis.result import Result
 from xce.analysis.schedule import Stay
 from xce.analysis.wording import duration

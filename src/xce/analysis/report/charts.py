@@ -17,7 +17,6 @@ _FONT = "system-ui, sans-serif"
 _LABEL_CHARACTERS = 34
 
 Ticks = Sequence[tuple[float, str]]
-Point = tuple[float, float]
 
 
 class Series(Struct, frozen=True):

@@ -12,8 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from xce.config.cluster import Cluster
-from xce.config.section import suggest
-from xce.core.config import Config
+from xce.config.settings import also_using
 from xce.core.events import (
     ConfigUpdate,
     Event,
@@ -27,7 +26,9 @@ from xce.core.events import (
 from xce.core.specs import HostSpec, JobSpec, JobState
 from xce.errors import InputError
 from xce.pickers.registry import Registry
-from xce.workloads.recording import Change, History, updated_config, updated_spec
+from xce.replay.history import Change, History
+from xce.replay.roster import updated_config, updated_spec
+from xce.wording import blaming, suggest
 
 Reshape = Callable[[Cluster], Cluster]
 
@@ -63,10 +64,8 @@ class Scenario:
             if isinstance(step, Change):
                 self._take_change(step.event, emit=step.position > position)
                 continue
-            try:
+            with blaming(step.where):
                 step.apply(self)
-            except InputError as error:
-                raise InputError(f"{step.where}: {error}") from None
 
     def reshape(self, change: Reshape) -> None:
         """Change the config, the hosts or both."""
@@ -88,9 +87,7 @@ class Scenario:
 
     def host(self, name: str) -> HostSpec:
         if name not in self._hosts:
-            raise InputError(
-                f"there is no host {name[:60]!r} then; {suggest(name, list(self._hosts)[:1000])}"
-            )
+            raise InputError(f"there is no host {name[:60]!r} then; {suggest(name, self._hosts)}")
         return self._hosts[name]
 
     def push_hosts(self, hosts: tuple[HostSpec, ...], like: str = "") -> None:
@@ -100,7 +97,7 @@ class Scenario:
         self._touched_hosts.update(names)
         self.events.append((self.now_ns, HostPush(hosts)))
         if like:
-            self.reshape(lambda cluster: replace(cluster, config=_also_using(cluster.config, like, names)))
+            self.reshape(lambda cluster: replace(cluster, config=also_using(cluster.config, like, names)))
 
     def change_host(self, event: HostClose | HostLoss) -> None:
         self._touched_hosts.add(self.host(event.host).name)
@@ -180,11 +177,3 @@ class Scenario:
 
 def _time_of(step: Change | Alternative) -> int:
     return step.now_ns if isinstance(step, Change) else step.at_ns
-
-
-def _also_using(config: Config, like: str, names: tuple[str, ...]) -> Config:
-    queues = tuple(
-        replace(queue, hosts=tuple(dict.fromkeys(queue.hosts + names))) if like in queue.hosts else queue
-        for queue in config.queues
-    )
-    return replace(config, queues=queues)

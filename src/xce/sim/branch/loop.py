@@ -1,4 +1,4 @@
-"""The closed loop that takes over from a replay, and how its schedule differs from the recorded one.
+"""The closed loop that takes over from a replay.
 
 From the branch on, a job ends at its new start plus its run time. No recorded finish is used as such.
 """
@@ -7,20 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from xce.core.decisions import Decision, Dispatch
 from xce.core.engine import Core
 from xce.core.events import ConfigUpdate, Event, HostLoss, JobStateChange
 from xce.core.specs import NEVER, JobSpec, JobState, RunningJob
+from xce.sim.branch.scenario import Scenario
 from xce.sim.cluster import SimulatedCluster
-from xce.sim.console import first_rows
-from xce.sim.scenario import Scenario
-from xce.times import format_time
-from xce.units import counted, format_duration
 
-_MOST_ROWS = 8
 _Start = TypeVar("_Start", Dispatch, RunningJob)
 
 
@@ -93,79 +88,3 @@ class Branch:
     def _outcome(self, spec: JobSpec) -> JobState:
         job = self.scenario.history.jobs.get(spec.id)
         return job.outcome if job and job.outcome and job.start_ns >= 0 else JobState.DONE
-
-
-class _Shift(Struct, frozen=True):
-    spec: JobSpec
-    recorded_ns: int
-    by_ns: int
-
-
-def summarize(branch: Branch) -> list[str]:
-    """Return who started earlier or later than recorded, once the branch has run."""
-    history, cluster = branch.scenario.history, branch.cluster
-    shifts: list[_Shift] = []
-    others: dict[str, list[int]] = {}
-    added = []
-    for spec, start_ns in zip(cluster.jobs, cluster.start_ns, strict=True):
-        recorded = history.jobs.get(spec.id)
-        if recorded is None:
-            added.append((spec, start_ns))
-        elif start_ns >= 0 and recorded.start_ns >= 0:
-            if spec.id not in branch.running or start_ns != recorded.start_ns:
-                shifts.append(_Shift(spec, recorded.start_ns, start_ns - recorded.start_ns))
-        elif recorded.start_ns >= 0:
-            fate = "is cancelled" if spec.id in cluster.cancelled else "never starts"
-            others.setdefault(f"Ran in the recording, but {fate} here", []).append(spec.id)
-        elif 0 <= start_ns <= history.end_ns:
-            others.setdefault("Never started in the recording, but starts here", []).append(spec.id)
-    earlier = sorted((shift for shift in shifts if shift.by_ns < 0), key=lambda shift: shift.by_ns)
-    later = sorted((shift for shift in shifts if shift.by_ns > 0), key=lambda shift: -shift.by_ns)
-    lines = [
-        f"Of {counted(len(shifts), 'job')} that started after the branch in both, {len(earlier):,} started "
-        f"earlier, {len(later):,} later,",
-        f"and {len(shifts) - len(earlier) - len(later):,} at the same time.",
-    ]
-    if earlier or later:
-        before_ns = sum(shift.recorded_ns - history.jobs[shift.spec.id].spec.submit_ns for shift in shifts)
-        after_ns = before_ns + sum(shift.by_ns for shift in shifts)
-        waits = [format_duration(total_ns // len(shifts)) for total_ns in (before_ns, after_ns)]
-        lines[-1] += f" Their mean wait goes from {waits[0]} to {waits[1]}."
-    lines += _shift_table(earlier, "EARLIER") + _shift_table(later, "LATER") + _added_table(added)
-    notes = [f"{label}: {_some_jobs(ids)}" for label, ids in others.items()]
-    notes += [f"Assumed for {counted(jobs, 'job')}: {text}" for text, jobs in branch.assumptions.items()]
-    return [*lines, "", *notes] if notes else lines
-
-
-def _some_jobs(ids: Sequence[int]) -> str:
-    rest = f" and {len(ids) - _MOST_ROWS:,} more" if len(ids) > _MOST_ROWS else ""
-    return ("job " if len(ids) == 1 else "jobs ") + ", ".join(map(str, ids[:_MOST_ROWS])) + rest
-
-
-def _shift_table(shifts: list[_Shift], heading: str) -> list[str]:
-    rows = [
-        (
-            *(shift.spec.id, shift.spec.user, shift.spec.slots),
-            *(format_time(shift.recorded_ns), format_time(shift.recorded_ns + shift.by_ns)),
-            format_duration(abs(shift.by_ns)),
-        )
-        for shift in shifts[:_MOST_ROWS]
-    ]
-    headers = ("JOB", "USER", "SLOTS", "RECORDED START", "START HERE", heading)
-    return ["", *first_rows(headers, rows, len(shifts), ("JOB", "SLOTS", heading))] if rows else []
-
-
-def _added_table(added: list[tuple[JobSpec, int]]) -> list[str]:
-    rows = [
-        (
-            *(spec.id, spec.user, spec.slots),
-            *(
-                (format_time(start_ns), format_duration(start_ns - spec.submit_ns))
-                if start_ns >= 0
-                else ("never", "")
-            ),
-        )
-        for spec, start_ns in added[:_MOST_ROWS]
-    ]
-    headers = ("ADDED JOB", "USER", "SLOTS", "START", "WAIT")
-    return ["", *first_rows(headers, rows, len(added), ("ADDED JOB", "SLOTS", "WAIT"))] if rows else []

@@ -5,7 +5,6 @@ times count from the recording's first session. docs/debugging.md describes the 
 """
 
 import os
-import shlex
 from collections.abc import Callable, Collection, Iterable
 from functools import partial
 
@@ -14,16 +13,18 @@ from msgspec.structs import replace
 from xce.config.cluster import Cluster, load_cluster
 from xce.config.hostnames import expand_hosts
 from xce.config.hosts import read_host, write_host
-from xce.config.section import Section, Table, suggest
-from xce.config.settings import apply_setting
+from xce.config.section import Section, Table
+from xce.config.settings import apply_setting, assign
 from xce.core.events import HostClose, HostLoss, JobStateChange, JobUpdate
 from xce.core.resreq import parse_resreq, with_rusage
 from xce.core.specs import MAX_PRIORITY, MAX_SLOTS, JobSpec, JobState
 from xce.errors import InputError
 from xce.replay.reader import Recording
-from xce.sim.scenario import Alternative, Scenario
+from xce.sim.branch.scenario import Alternative, Scenario
+from xce.sim.words import split_line, whole_number
 from xce.times import format_time
 from xce.units import MAX_AMOUNT, SECOND_NS, parse_duration, parse_size
+from xce.wording import blaming, suggest
 
 MAX_FILE_CHARACTERS = 16 << 20
 MAX_LINE_CHARACTERS = 16 << 10
@@ -65,12 +66,12 @@ class Arguments:
 
     def job_ids(self) -> list[int]:
         return [
-            _integer("a job id", word, 1, MAX_AMOUNT)
+            whole_number("a job id", word, 1, MAX_AMOUNT)
             for word in " ".join(self.plain).replace(",", " ").split()
         ]
 
     def integer(self, key: str, default: int, least: int, most: int) -> int:
-        return _integer(key, self.options[key], least, most) if key in self.options else default
+        return whole_number(key, self.options[key], least, most) if key in self.options else default
 
 
 def load_alternatives(path: str, recording: Recording) -> list[Alternative]:
@@ -94,24 +95,11 @@ def parse_alternatives(lines: Iterable[str], path: str, recording: Recording) ->
     alternatives = []
     for number, line in enumerate(lines, 1):
         where = f"{path}, line {number}"
-        try:
-            if words := _split(line):
+        with blaming(where):
+            if words := split_line(line, MAX_LINE_CHARACTERS):
                 at_ns, action = _parse_line(words, os.path.dirname(path), recording)
                 alternatives.append(Alternative(at_ns, where, action))
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
     return sorted(alternatives, key=lambda alternative: alternative.at_ns)
-
-
-def _split(line: str) -> list[str]:
-    if len(line) > MAX_LINE_CHARACTERS:
-        raise InputError(f"over the limit of {MAX_LINE_CHARACTERS:,} characters in a line")
-    if "\0" in line:
-        raise InputError("this is not UTF-8 text; save the file as UTF-8")
-    try:
-        return shlex.split(line.replace("\N{NO-BREAK SPACE}", " "), comments=True)
-    except ValueError as error:
-        raise InputError(f"{str(error).lower()}; put a value with spaces between a pair of quotes") from None
 
 
 def _parse_line(words: list[str], folder: str, recording: Recording) -> tuple[int, Action]:
@@ -140,15 +128,10 @@ def _add_host(arguments: Arguments) -> Action:
     def add(scenario: Scenario) -> None:
         table: Table = write_host(scenario.host(like)) if like else {}
         for key, text in options.items():
-            value = int(text) if text.isdecimal() and len(text) < 19 else _BOOLEANS.get(text.lower(), text)
-            if key in ("slots", "mem", "gpus"):
-                table[key] = value
-            elif key.startswith(("resources.", "attributes.")):
-                part, _, name = key.partition(".")
-                table.setdefault(part, {})[name] = value
-            else:
+            if key not in ("slots", "mem", "gpus") and not key.startswith(("resources.", "attributes.")):
                 known = ("like", "slots", "mem", "gpus", f"attributes.{key[:40]}", f"resources.{key[:40]}")
                 raise InputError(f"unknown option {key[:40]!r}; use one of {', '.join(known)}")
+            assign(table, key.split(".", 1), text)
         model = read_host("", Section(table, "add-host"))
         scenario.push_hosts(tuple(replace(model, name=name) for name in names), like)
 
@@ -216,11 +199,10 @@ def _modify(arguments: Arguments) -> Action:
     if not options:
         raise InputError("say what changes, as in: modify 4711 priority=10")
     parse_resreq(options.get("resreq", ""))
+    priority = arguments.integer("priority", 0, -MAX_PRIORITY, MAX_PRIORITY)
     update = partial(
         JobUpdate,
-        priority=arguments.integer("priority", 0, -MAX_PRIORITY, MAX_PRIORITY)
-        if "priority" in options
-        else None,
+        priority=priority if "priority" in options else None,
         queue=options.get("queue"),
         resreq=options.get("resreq"),
         limit_ns=parse_duration(options["time"]) if "time" in options else None,
@@ -243,14 +225,6 @@ def _each(method: Callable[..., None], values: Iterable[object]) -> Action:
     return apply
 
 
-def _integer(what: str, text: str, least: int, most: int) -> int:
-    digits = text[1:] if text.startswith(("+", "-")) else text
-    if not (digits.isdecimal() and len(digits) < 19 and least <= int(text) <= most):
-        raise InputError(f"{what} is a whole number from {least:,} to {most:,}, not {text[:40]!r}")
-    return int(text)
-
-
-_BOOLEANS = {"true": True, "false": False}
 _SUBMIT_OPTIONS = (
     *("runtime", "slots", "time", "user", "queue", "project", "priority"),
     *("mem", "gpus", "resreq", "after", "id", "count"),

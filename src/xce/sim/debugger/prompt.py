@@ -8,10 +8,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from xce.sim.breakpoints import DECISION_KINDS, EVENT_KINDS
 from xce.sim.console import say
-from xce.sim.debugger import Debugger
-from xce.sim.repl import ALIASES, BREAKS, MAX_LINE_CHARACTERS, TOPICS, Repl
+from xce.sim.debugger.breakpoints import DECISION_KINDS, EVENT_KINDS
+from xce.sim.debugger.cursor import Debugger
+from xce.sim.debugger.repl import ALIASES, BREAKS, MAX_LINE_CHARACTERS, TOPICS, Repl
 
 PROMPT = "(xce) "
 

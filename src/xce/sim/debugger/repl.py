@@ -4,7 +4,6 @@ A command that fails, is mistyped or is interrupted says so and leaves the debug
 """
 
 import logging
-import shlex
 from collections.abc import Callable, Sequence
 from inspect import cleandoc
 
@@ -12,26 +11,26 @@ import click
 
 from xce.cli.base import printable
 from xce.cli.tables import print_json, print_table
-from xce.config.section import suggest
 from xce.core.engine import Core
 from xce.core.events import JobsPush
 from xce.core.specs import NEVER
 from xce.errors import InputError, XceError
-from xce.replay.describe import job_ids
-from xce.sim import views
-from xce.sim.breakpoints import DECISION_KINDS, EVENT_KINDS, Breakpoint
+from xce.replay.describe import item_line, job_ids
 from xce.sim.clock import parse_speed
 from xce.sim.console import say
-from xce.sim.debugger import Debugger
-from xce.sim.excerpt import save_excerpt
-from xce.sim.motion import Motion, item_line, last_of_second
-from xce.sim.remedies import find_remedies
+from xce.sim.debugger import views
+from xce.sim.debugger.breakpoints import DECISION_KINDS, EVENT_KINDS, Breakpoint
+from xce.sim.debugger.cursor import Debugger
+from xce.sim.debugger.motion import Motion
 from xce.sim.replay import position_before
-from xce.sim.story import Story
-from xce.sim.telling import tell, tell_remedies, waited_ns
+from xce.sim.story.life import Story
+from xce.sim.story.remedies import find_remedies
+from xce.sim.story.telling import tell, tell_remedies, waited_ns
 from xce.sim.verify import describe_hang
-from xce.times import format_time, parse_time
+from xce.sim.words import split_line, whole_number
+from xce.times import format_time, last_of_second, parse_time
 from xce.units import DAY_NS, SECOND_NS, counted, format_duration, parse_duration
+from xce.wording import suggest
 
 MAX_LINE_CHARACTERS = 4096
 MOST_ROWS = 40
@@ -83,13 +82,7 @@ class Repl:
             self.motion.recover()
 
     def _dispatch(self, line: str) -> None:
-        if len(line) > MAX_LINE_CHARACTERS:
-            raise InputError(f"a command is at most {MAX_LINE_CHARACTERS:,} characters long")
-        try:
-            words = shlex.split(line, comments=True)
-        except ValueError as error:
-            raise InputError(f"{str(error).lower()} in the command") from None
-        if words:
+        if words := split_line(line, MAX_LINE_CHARACTERS):
             name = _choose(ALIASES.get(words[0].lower(), words[0]), list(self.commands), "command")
             if name not in _MOVES:
                 logging.disable()  # a picker that logs would repeat itself for every session run again
@@ -167,9 +160,8 @@ class Repl:
         """delete [N...]
         Delete these breakpoints, or all.
         delete 2"""
-        numbers = (
-            list(self.breakpoints.numbered) if words in ([], ["all"]) else [_number(word) for word in words]
-        )
+        chosen = [] if words == ["all"] else [whole_number("a breakpoint", word) for word in words]
+        numbers = chosen or list(self.breakpoints.numbered)
         self.breakpoints.delete(numbers)
         say(f"Deleted {counted(len(numbers), 'breakpoint')}.")
 
@@ -221,7 +213,7 @@ class Repl:
         snapshot save from-three.replay"""
         _, path = self._expect("snapshot", words if words[:1] == ["save"] else [], 2)
         try:
-            sessions = save_excerpt(self.debugger, self._core(), path)
+            sessions = self.debugger.save_excerpt(self._core(), path)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
         say(f"Saved this state and the {counted(sessions, 'session')} after it to {path}.")
@@ -275,7 +267,7 @@ class Repl:
         [value] = self._expect("break", words, 1)
         if on in ("event", "decision"):
             return Breakpoint("kind", _choose(value, EVENT_KINDS + DECISION_KINDS, f"kind of {on}"))
-        return Breakpoint(on, _number(value) if on == "job" else value)
+        return Breakpoint(on, whole_number("a job id", value) if on == "job" else value)
 
     def _info_session(self) -> None:
         debugger = self.debugger
@@ -311,7 +303,9 @@ class Repl:
         return min(choices, key=lambda ns: (max(first_ns - ns, ns - last_ns, 0), abs(ns - now_ns)))
 
     def _job(self, command: str, words: list[str]) -> int:
-        return _number(self._expect(command, words[1:] if words[:1] == ["job"] else words, 1)[0])
+        return whole_number(
+            "a job id", self._expect(command, words[1:] if words[:1] == ["job"] else words, 1)[0]
+        )
 
     def _present_job(self, command: str, words: list[str]) -> int:
         job_id, session = self._job(command, words), self.debugger.session
@@ -358,10 +352,4 @@ def _choose(word: str, known: Sequence[str], what: str) -> str:
 
 
 def _repeats(words: list[str]) -> int:
-    return _number(" ".join(words)) if words else 1
-
-
-def _number(text: str) -> int:
-    if not (text.isdecimal() and len(text) < 19 and int(text)):
-        raise InputError(f"expected a whole number from 1, not {text[:40]!r}")
-    return int(text)
+    return whole_number("a count", " ".join(words)) if words else 1

@@ -7,8 +7,8 @@ from textwrap import wrap
 from xce.cli.tables import format_table
 from xce.replay.describe import describe_job
 from xce.sim.console import first_rows
-from xce.sim.remedies import Remedies
-from xce.sim.story import Moment, Story
+from xce.sim.story.life import Moment, Story
+from xce.sim.story.remedies import Remedies
 from xce.times import format_time
 from xce.units import counted, format_duration
 

@@ -18,13 +18,15 @@ from xce.core.engine import Core
 from xce.core.events import Event
 from xce.errors import PickerError, XceError
 from xce.pickers.registry import Registry
-from xce.replay.entries import Session
+from xce.replay.entries import Session, SnapshotEntry
 from xce.replay.reader import Recording
-from xce.sim.batch import Batch, open_output
+from xce.replay.recorder import make_header
+from xce.replay.writer import Writer
+from xce.sim.batch import Batch
+from xce.sim.branch.scenario import Alternative
 from xce.sim.clock import VirtualClock
 from xce.sim.output import Output
 from xce.sim.replay import Bookmark, Divergence, Replay, replay_to
-from xce.sim.scenario import Alternative
 from xce.sim.verify import describe_divergence, describe_fault
 
 
@@ -53,7 +55,7 @@ class Debugger:
         self.clock = clock
         self.verify = verify
         self.failed = False  # it diverged while verifying, or a picker raised
-        self.diverged = False
+        self.as_recorded = True  # it has neither diverged nor branched
         self.notices: list[str] = []  # for the user; whoever shows them clears them
         self.start_ns = recording.start_ns
         self.position = 0
@@ -71,8 +73,8 @@ class Debugger:
             if alternatives:
                 self._branch(alternatives)
             if output_path is not None:
-                source = "branch" if alternatives else "replay"
-                output = open_output(output_path, recording, Replay(recording, registry), registry, source)
+                core = Replay(recording, registry).core
+                output = Output(output_path, recording, core, registry, bool(alternatives))
                 self._output = cleanup.enter_context(closing(output))
             self._cleanup = cleanup.pop_all()
 
@@ -157,6 +159,25 @@ class Debugger:
         self._leave_session()
         self._replay, self.position = None, min(position, self.recording.sessions)
 
+    def save_excerpt(self, core: Core, path: str) -> int:
+        """Record `core`, at the last boundary, and the sessions that still apply. Return their count."""
+        header = make_header("replay", self.registry, core.config.picker_names())
+        with Writer(path) as writer:
+            writer.write(header)
+            writer.write(SnapshotEntry(core.snapshot()))
+            if self.replay.divergence:
+                return 0
+            mark = self.recording.seek(sessions=max(self.position - 1, 0))
+            entries = self.recording.entries(mark)
+            next(entries)
+            position = mark.sessions
+            for entry in entries:
+                position += isinstance(entry, Session)
+                resync = isinstance(entry, SnapshotEntry) and entry.resync
+                if position > self.position or (resync and position == self.position):
+                    writer.write(entry)
+        return position - self.position
+
     def _items(self, session: Session) -> Iterator[Event | Decision]:
         yield from session.events
         replay = self.replay
@@ -205,7 +226,7 @@ class Debugger:
         self.session, self.passed, self._steps, self._side_core = None, [], iter(()), None
 
     def _note(self, divergence: Divergence) -> None:
-        self.diverged = True
+        self.as_recorded = False
         self.failed = self.failed or self.verify
         self.notices += describe_divergence(divergence)
 
@@ -216,7 +237,7 @@ class Debugger:
             batch.run(path)
         except PickerError as error:
             batch.branch_report.append(f"The branch ends in session {batch.position + 1}: {error}")
-        self.diverged = self.diverged or batch.diverged
+        self.as_recorded = False
         self.failed = self.failed or (batch.diverged and self.verify)
         self.notices += batch.report if alternatives else batch.branch_report
         self.recording, self._bookmark = Recording(path), Bookmark()

@@ -10,11 +10,11 @@ import jinja2
 
 import xce
 from xce.analysis import wording
-from xce.analysis.charts import Series
 from xce.analysis.comparison import Comparison
+from xce.analysis.report.charts import Series
+from xce.analysis.report.timelines import Timeline, date_of
+from xce.analysis.report.waits import Waits
 from xce.analysis.result import Result
-from xce.analysis.timelines import Timeline, date_of
-from xce.analysis.waits import Waits
 from xce.units import SECOND_NS
 
 _COLORS = ("#c2500f", "#2467b3", "#1a9180", "#8a63b8", "#e6a532", "#e0709c")
@@ -54,7 +54,7 @@ def render_report(comparison: Comparison, title: str) -> str:
     owner = "user" if "user" in names else next(iter(names))
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("xce.analysis", ""),
+        loader=jinja2.PackageLoader("xce.analysis.report", ""),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -68,7 +68,7 @@ def render_report(comparison: Comparison, title: str) -> str:
         "count": "{:,}".format,
         "change": _change,
     }
-    return environment.get_template("report.html").render(
+    return environment.get_template("page.html").render(
         title=title,
         version=xce.__version__,
         scope=wording.scope(comparison) + _period(baseline if real is None else real),

@@ -1,15 +1,13 @@
 """Runs the debugger until it has reason to stop, and says what passed and where it now is."""
 
-from xce.core.decisions import Decision
-from xce.core.events import Event
 from xce.core.specs import NEVER
-from xce.replay.describe import describe, format_instant
+from xce.replay.describe import item_line
 from xce.replay.entries import Session
-from xce.sim.breakpoints import Breakpoint, Breakpoints
 from xce.sim.console import log_items, say
-from xce.sim.debugger import Boundary, Debugger, Step
+from xce.sim.debugger.breakpoints import Breakpoint, Breakpoints
+from xce.sim.debugger.cursor import Boundary, Debugger, Step
 from xce.sim.verify import session_title
-from xce.units import SECOND_NS
+from xce.times import format_instant, last_of_second
 
 MOST_SHOWN = 20  # sessions that `next` shows as they pass
 MOST_LINES = 200
@@ -94,7 +92,7 @@ class Motion:
             return f"At the start, before session 1 of {total}, at {now}."
         if debugger.position < total or debugger.replay.divergence:
             return f"After session {debugger.position} of {total}, at {now}."
-        verdict = ": zero divergence" if debugger.checked == total and not debugger.diverged else ""
+        verdict = ": zero divergence" if debugger.checked == total and debugger.as_recorded else ""
         return f"At the end, after session {total}, at {now}{verdict}."
 
     def show_notices(self) -> None:
@@ -119,12 +117,3 @@ class Motion:
         if self._titled != number:
             self._titled = number
             say(session_title(number, session))
-
-
-def last_of_second(moment_ns: int) -> int:
-    """Times are shown to the second, so a whole second includes the sessions within it."""
-    return moment_ns if moment_ns % SECOND_NS else moment_ns + SECOND_NS - 1
-
-
-def item_line(item: Event | Decision) -> str:
-    return f"  {'decision' if isinstance(item, Decision) else 'event':<10}{describe(item)}"

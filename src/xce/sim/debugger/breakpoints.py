@@ -11,26 +11,21 @@ from typing import get_args
 from msgspec import Struct
 
 from xce.core import queries
-from xce.core.decisions import Cancel, Decision, Dispatch, Pend
+from xce.core.decisions import Decision, Pend
 from xce.core.engine import Core
 from xce.core.events import (
     Event,
     HostClose,
     HostLoss,
     HostPush,
-    JobsPush,
-    JobStateChange,
-    JobUpdate,
     QueueUpdate,
     RunWindow,
 )
 from xce.core.reasons import Reason
-from xce.core.snapshot import Snapshot
-from xce.core.specs import JobSpec, JobState, RunningJob
 from xce.errors import InputError
 from xce.replay.describe import job_ids, kind_of
+from xce.replay.roster import Roster
 from xce.times import format_time
-from xce.workloads.recording import updated_config, updated_spec
 
 EVENT_KINDS = [str(kind.__struct_config__.tag) for kind in get_args(Event)]
 DECISION_KINDS = [str(kind.__struct_config__.tag) for kind in get_args(Decision)]
@@ -42,39 +37,6 @@ class Breakpoint(Struct, frozen=True):
 
     def __str__(self) -> str:
         return f"{self.on} {format_time(int(self.value)) if self.on == 'time' else self.value}".rstrip()
-
-
-class Roster:
-    """Whose each job is, and where it runs, kept up from a snapshot by events and decisions."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.config = snapshot.config
-        self.specs = {spec.id: spec for spec in snapshot.jobs}
-        self.hosts: dict[int, list[str]] = {}
-        self._place(snapshot.running)
-
-    def learn(self, item: Event | Decision) -> None:
-        if isinstance(item, JobsPush):
-            self.specs |= {spec.id: spec for spec in item.jobs}
-            self._place(item.running)
-        elif isinstance(item, Dispatch):
-            self._place([item])
-        elif isinstance(item, JobUpdate) and item.job_id in self.specs:
-            self.specs[item.job_id] = updated_spec(self.specs[item.job_id], item)
-        elif not isinstance(item, Decision):
-            self.config = updated_config(self.config, item)
-
-    def forget(self, item: Event | Decision) -> None:
-        if isinstance(item, JobStateChange | Cancel):
-            self.hosts.pop(item.job_id, None)
-            if isinstance(item, Cancel) or item.state is not JobState.PENDING:
-                self.specs.pop(item.job_id, None)
-
-    def queue_of(self, spec: JobSpec) -> str:
-        return spec.queue or self.config.queues[0].name
-
-    def _place(self, runs: Iterable[RunningJob | Dispatch]) -> None:
-        self.hosts |= {run.job_id: [share.host for share in run.shares] for run in runs}
 
 
 class Breakpoints:

@@ -17,15 +17,15 @@ from xce.core.reasons import Cause
 from xce.core.specs import MAX_PRIORITY, JobState
 from xce.errors import XceError
 from xce.pickers.registry import Registry
+from xce.replay.history import History
 from xce.replay.reader import Recording
-from xce.sim.alternatives import parse_alternatives
-from xce.sim.branch import Branch
+from xce.sim.branch.alternatives import parse_alternatives
+from xce.sim.branch.loop import Branch
+from xce.sim.branch.scenario import Alternative, Scenario
 from xce.sim.replay import position_before, replay_to
-from xce.sim.scenario import Alternative, Scenario
-from xce.sim.story import Story
+from xce.sim.story.life import Story
 from xce.times import format_time
 from xce.units import MINUTE_NS, SECOND_NS
-from xce.workloads.recording import History
 
 _MOST_QUEUES = 3
 _LEAST_GAIN = 20  # a change helps if it takes at least one part in this many off the wait

@@ -22,8 +22,9 @@ from xce.pickers.registry import Registry
 from xce.replay.describe import describe
 from xce.replay.entries import Session, SnapshotEntry
 from xce.replay.reader import Mark, Recording
-from xce.sim.breakpoints import Roster
+from xce.replay.roster import Roster
 from xce.sim.replay import Divergence, Replay, position_before, replay_to
+from xce.wording import listed
 
 # A job that waits for one of these would have started, had the scheduler chosen it.
 _COMPETING = (Cause.RESOURCES, Cause.SHARED, Cause.RESERVED, Cause.BEHIND, Cause.PREEMPTING, Cause.NEW)
@@ -148,8 +149,7 @@ class Story:
                 self.ending = f"was cancelled because job {parent_id} did not end well"
                 text = self.ending.removeprefix("was ")
             case Preempt(_, victims):
-                text = "preempts " + ", ".join(self._whose(victim.job_id) for victim in victims[:4])
-                text += f" and {len(victims) - 4} more" * (len(victims) > 4)
+                text = "preempts " + listed((self._whose(one.job_id) for one in victims), len(victims), 4)
             case JobUpdate():
                 self.spec = self.roster.specs[self._id]
             case _:

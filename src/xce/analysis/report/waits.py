@@ -8,11 +8,11 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from xce.analysis import charts
-from xce.analysis.breakdowns import count_shifts, mean_by_group, waits_of
-from xce.analysis.charts import Chart, Series
+from xce.analysis.report import charts
+from xce.analysis.report.breakdowns import count_shifts, mean_by_group, waits_of
+from xce.analysis.report.charts import Chart, Series
+from xce.analysis.report.timelines import PERCENTS, ROUND_SECONDS
 from xce.analysis.result import Result
-from xce.analysis.timelines import PERCENTS, ROUND_SECONDS
 from xce.analysis.wording import duration
 from xce.core.reasons import Cause
 
