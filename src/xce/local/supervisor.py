@@ -27,7 +27,7 @@ HEALTHY_S = 10.0  # a daemon that lived this long starts again after the first p
 
 def program(name: str, *arguments: str) -> list[str]:
     """Return the command line of `xce`, `xceadmin` or `xcesched` in this very installation."""
-    return [sys.executable, "-P", "-c", f"from xce.cli.{name} import main; main()", *arguments]
+    return [sys.executable, "-P", "-c", f"from xce.cli.launch import {name}; {name}()", *arguments]
 
 
 def daemon_commands(options: Options) -> dict[str, list[str]]:
