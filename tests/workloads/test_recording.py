@@ -66,9 +66,16 @@ def test_what_people_did_during_the_recording_is_kept_or_declared(tmp_path):
     assert workload.outcomes == {1: JobState.FAILED}
     assert [(spec.begin_ns, spec.held, spec.after_any) for spec in workload.jobs[1:]] == [
         (at(50), False, ()),
-        (0, False, ()),
+        (at(5), False, ()),
     ]
     assert any("hosts joined, closed" in text for text in workload.assumptions)
+
+
+def test_a_job_still_waits_for_a_parent_that_was_cancelled_and_is_not_simulated(tmp_path):
+    jobs = [job(1, 0, 60), job(2, 1, 5, after=(1,)), job(3, 2, 5, after_any=(2,))]
+    path = record(tmp_path / "in.replay", "[hosts.a]\nslots = 2", jobs, outcomes={1: JobState.FAILED})
+    simulate(load_workload(path), record=tmp_path / "again.replay")
+    assert starts(tmp_path / "again.replay") == starts(path) == {1: 0, 3: 60}
 
 
 def test_a_folder_of_consecutive_recordings_is_one_workload(tmp_path):

@@ -49,7 +49,7 @@ def load_recording(path: str | PathLike[str]) -> Workload:
     kept.sort(key=lambda row: (row[0].submit_ns, row[0].id))
     config, hosts = _cluster(history, assumptions)
     return Workload(
-        jobs=_with_known_parents([spec for spec, _, _ in kept], assumptions),
+        jobs=_with_known_parents([spec for spec, _, _ in kept], history, assumptions),
         run_ns=[run_ns for _, run_ns, _ in kept],
         real_start_ns=[job.start_ns for _, _, job in kept],
         outcomes={
@@ -86,15 +86,22 @@ def _final_specs(history: History, assumptions: Counter[str]) -> dict[int, JobSp
     return specs
 
 
-def _with_known_parents(specs: list[JobSpec], assumptions: Counter[str]) -> list[JobSpec]:
+def _with_known_parents(specs: list[JobSpec], history: History, assumptions: Counter[str]) -> list[JobSpec]:
+    """Turn a dependency on a job or array that is not simulated into a wait for the moment that it ended."""
     known = {spec.id for spec in specs} | {spec.array_id for spec in specs}
+    ends_ns: dict[int, int] = {}
+    for job in history.jobs.values():
+        for parent in {job.spec.id, job.spec.array_id} - known:
+            ends_ns[parent] = max(ends_ns.get(parent, 0), job.end_ns)
     for index, spec in enumerate(specs):
-        if (spec.after or spec.after_any) and not known.issuperset(spec.after + spec.after_any):
-            assumptions["depends on a job that is not simulated: that dependency is met"] += 1
-            after, after_any = (
-                tuple(filter(known.__contains__, ids)) for ids in (spec.after, spec.after_any)
+        if unknown := [parent for parent in spec.after + spec.after_any if parent not in known]:
+            assumptions["depends on a job that is not simulated: that dependency is met when it was"] += 1
+            specs[index] = replace(
+                spec,
+                begin_ns=max(spec.begin_ns, *(ends_ns.get(parent, 0) for parent in unknown)),
+                after=tuple(filter(known.__contains__, spec.after)),
+                after_any=tuple(filter(known.__contains__, spec.after_any)),
             )
-            specs[index] = replace(spec, after=after, after_any=after_any)
     return specs
 
 
