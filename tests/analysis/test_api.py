@@ -170,3 +170,9 @@ def test_preempted_work_is_counted_apart_from_use(workload_of):
     assert result.metrics.utilization == pytest.approx(110 / 140)
     assert result.schedule.detail.waited_s == {"resources": 10}
     assert [stay.end_ns // 10**9 for stay in result.schedule.detail.stays] == [30, 40, 140]
+
+
+def test_a_queue_that_the_chosen_picker_does_not_reach_is_named(workload_of):
+    workload, own = workload_of("job_id,submit,runtime", "1,0,5"), "queues.normal.job_pick_plugin=builtin_sjf"
+    result = simulate(workload, slots=1, picker="builtin_fairshare", settings=[own])
+    assert result.variant.cluster.notes == ("The queue normal keeps its own picker, builtin_sjf.",)

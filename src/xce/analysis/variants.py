@@ -173,7 +173,12 @@ def _changed(cluster: Cluster, picker: str, backfill: str | None, settings: Sequ
         for key, value in chosen.items():
             if getattr(cluster.config, key) != value:
                 raise InputError(f"--set {setting} contradicts the choice of {value}; give only one of them")
-    return cluster
+    kept = [
+        f"The queue {queue.name} keeps its own picker, {queue.job_pick_plugin}."
+        for queue in cluster.config.queues
+        if picker and queue.job_pick_plugin not in ("", picker)
+    ]
+    return replace(cluster, notes=(*cluster.notes, *kept))
 
 
 def _picker_name(picker: str | OwnPicker | None) -> str:
