@@ -93,3 +93,18 @@ def test_no_depth_hides_a_job_that_could_start():
     backlog = [job(n, limit=9000 - n) for n in range(3, 3000)]
     assert bench.started(job(1, limit=10), job(2, 2, limit=1), *backlog, job(3000, limit=10)) == [1, 3000]
     assert bench.core.session.jobs_tried < 10
+
+
+@pytest.mark.parametrize(
+    ("backfill", "last", "booked"),
+    [
+        ("conservative", job(999, 4, limit=5), 0),  # it does not fit now
+        ("easy", job(999, limit=5), 0),  # it ends before there are slots enough for the first
+        ("conservative", job(999, limit=50), 0),  # it would leave the first too few slots
+        ("conservative", job(999, limit=5), 100),
+    ],
+)
+def test_blocked_jobs_are_booked_only_when_a_later_job_depends_on_it(backfill, last, booked):
+    bench = Bench(host("a", 4), backfill=backfill)
+    bench.go(job(1, 2, limit=10), *(job(n, 4, limit=10) for n in range(2, 500)), last)
+    assert bench.core.session.plan.jobs_booked == booked

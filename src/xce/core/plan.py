@@ -85,7 +85,7 @@ class Plan:
         """Place a job that would run until `end_ns`. With an end of 0, blocked jobs are ignored."""
         hosts = self.hosts
         if demand.order:
-            return self.place(demand, hosts.sort(hosts.ordered, demand), self.now_ns, end_ns)
+            return self._place(demand, hosts.sort(hosts.ordered, demand), self.now_ns, end_ns)
         placement = Placement(demand)
         at = 0
         while at < len(hosts.ordered):
@@ -98,12 +98,11 @@ class Plan:
                 at += 1
         return None
 
-    def place(self, demand: Demand, hosts: list[Host], start_ns: int, end_ns: int) -> list[Holding] | None:
-        placement = Placement(demand)
-        for host in hosts:
-            if placement.offer(host, self._usable(demand, host, start_ns, end_ns)):
-                return self._with_shared(placement, start_ns, end_ns)
-        return None
+    def place_in(self, trial: Trial, start_ns: int, limit_ns: int) -> list[Holding] | None:
+        """Place a trial's demand on the hosts as the trial imagines them."""
+        end_ns = end_of(start_ns, limit_ns)
+        hosts = trial.candidates(start_ns, end_ns)
+        return None if hosts is None else self._place(trial.demand, hosts, start_ns, end_ns)
 
     def spend(self, job: Job, holdings: list[Holding]) -> None:
         """Take from the plan what a job that starts now will use."""
@@ -147,18 +146,19 @@ class Plan:
             and hosts.free_slots + self.holds.slots == hosts.available_slots
         )
 
+    def _place(self, demand: Demand, hosts: list[Host], start_ns: int, end_ns: int) -> list[Holding] | None:
+        placement = Placement(demand)
+        for host in hosts:
+            if placement.offer(host, self._usable(demand, host, start_ns, end_ns)):
+                return self._with_shared(placement, start_ns, end_ns)
+        return None
+
     def _usable(self, demand: Demand, host: Host, start_ns: int, end_ns: int) -> int:
-        usable = demand.usable(host, host.free)
-        if usable == 0 or end_ns == 0:
-            return usable
-        if self.strict:
+        usable = demand.usable_during(host, start_ns, end_ns)
+        if usable and end_ns and self.strict:
             for job in self.blocked:
                 if job.job_class.demand.could_use(host):
                     return 0
-        at = host.first_mark_after(start_ns)
-        while usable and at < len(host.marks) and host.marks[at].at_ns < end_ns:
-            usable = min(usable, demand.usable(host, host.marks[at]))
-            at += 1
         return usable
 
     def _with_shared(self, placement: Placement, start_ns: int, end_ns: int) -> list[Holding] | None:
@@ -203,9 +203,7 @@ class Plan:
             while next_change < len(changes) and changes[next_change].at_ns == at_ns:
                 trial.change(changes[next_change].holdings, changes[next_change].sign)
                 next_change += 1
-            if not trial.may_fit():
-                continue
-            holdings = self.place(demand, trial.candidates(), at_ns, end_of(at_ns, job.limit_ns))
+            holdings = self.place_in(trial, at_ns, job.limit_ns)
             if holdings is not None:
                 self._book(job, at_ns, holdings)
                 after = self.blocked[self._booked + 1] if self._booked + 1 < count else None

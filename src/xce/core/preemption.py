@@ -8,7 +8,7 @@ the youngest first; each set is cut to those that are needed, and the cheaper se
 from typing import Final
 
 from xce.core.jobs import RUNNING, Hold, Job
-from xce.core.plan import Plan, end_of
+from xce.core.plan import Plan
 from xce.core.resources import Holding
 from xce.core.trial import Trial
 from xce.units import SECOND_NS
@@ -50,11 +50,7 @@ def _gather(job: Job, plan: Plan, candidates: list[Hold]) -> Displacement | None
     found: Displacement | None = None
     for count, hold in enumerate(candidates, 1):
         trial.change(hold.holdings, 1)
-        if not trial.may_fit():
-            continue
-        holdings = plan.place(
-            trial.demand, trial.candidates(), plan.now_ns, end_of(plan.now_ns, job.limit_ns)
-        )
+        holdings = plan.place_in(trial, plan.now_ns, job.limit_ns)
         if holdings is not None:
             victims = _needed(candidates[:count], holdings, trial)
             found = Displacement(victims, holdings, sum(_work(victim, plan.now_ns) for victim in victims))

@@ -19,40 +19,53 @@ class Need:
 
     def __init__(self, name: str, fixed: int, per_slot: int) -> None:
         self.name: Final = name
+        self.is_mem: Final = name == "mem"
+        self.is_gpus: Final = name == "gpus"
         self.fixed: Final = fixed
         self.per_slot: Final = per_slot
 
     def amount(self, slots: int) -> int:
-        return self.fixed + self.per_slot * slots
+        return self.fixed + self.per_slot * slots if self.per_slot else self.fixed
 
 
 @mypyc_attr(acyclic=True)
 class Amounts:
-    """Slots and other resources. Free amounts are negative while a preemptor waits for its victims."""
+    """Slots and other resources. Free amounts are negative while a preemptor waits for its victims.
 
-    def __init__(self, slots: int, others: dict[str, int]) -> None:
+    The usual ones have fields, which compile to machine words. Copies share `others`, so it never changes.
+    """
+
+    def __init__(self, slots: int, resources: dict[str, int]) -> None:
         self.slots = slots
-        self.others = others
+        self.mem = resources.get("mem", 0)
+        self.gpus = resources.get("gpus", 0)
+        self.others = resources
 
     def copy_from(self, other: Amounts) -> None:
-        self.slots = other.slots
-        self.others = other.others.copy() if other.others else other.others
+        self.slots, self.mem, self.gpus, self.others = other.slots, other.mem, other.gpus, other.others
 
     def of(self, name: str) -> int:
-        return self.slots if name == "slots" else self.others.get(name, 0)
+        return self.slots if name == "slots" else self.for_need(Need(name, 0, 0))
+
+    def for_need(self, need: Need) -> int:
+        return self.mem if need.is_mem else self.gpus if need.is_gpus else self.others.get(need.name, 0)
 
     def add(self, holding: Holding, sign: int) -> None:
         self.slots += holding.slots if sign > 0 else -holding.slots
-        if holding.needs:
-            self.others = self.others or {}  # copies share one empty dict
-            for need in holding.needs:
-                self.others[need.name] = self.of(need.name) + sign * need.amount(holding.slots)
+        for need in holding.needs:
+            amount = need.amount(holding.slots) if sign > 0 else -need.amount(holding.slots)
+            if need.is_mem:
+                self.mem += amount
+            elif need.is_gpus:
+                self.gpus += amount
+            else:
+                self.others = self.others | {need.name: self.for_need(need) + amount}
 
     def room(self, needs: list[Need]) -> int:
         """Return how many slots a job with these needs could take from here."""
         room = self.slots
         for need in needs:
-            spare = self.of(need.name) - need.fixed
+            spare = self.for_need(need) - need.fixed
             if spare < 0:
                 return 0
             if need.per_slot:
@@ -64,7 +77,7 @@ class Amounts:
         if self.slots < slots:
             return "slots"
         for need in needs:
-            if self.of(need.name) < need.amount(slots):
+            if self.for_need(need) < need.amount(slots):
                 return need.name
         return ""
 
@@ -88,7 +101,8 @@ class Host:
         self.actual = Amounts(0, {})  # what is free
         self.imagined: Final = Amounts(0, {})  # what a trial takes to be free
         self.free = self.actual  # one of those two
-        self.trial_usable = 0
+        self.trial_usable = 0  # these two belong to the trial
+        self.promising = False
         self.busy_gpus: Final[set[int]] = set()
         self.closed = False
         self.lost = False
@@ -100,12 +114,11 @@ class Host:
 
     def resize(self, spec: HostSpec) -> None:
         """Take new totals, and keep what jobs hold."""
-        old, new = self.total, Amounts(spec.slots, dict(spec.resources))
-        others = {
-            name: self.free.of(name) + new.of(name) - old.of(name) for name in self.free.others | new.others
-        }
-        self.free = self.actual = Amounts(self.free.slots + new.slots - old.slots, others)
-        self.spec, self.total, self.gpus = spec, new, new.of("gpus")
+        old, new = self.total, Amounts(spec.slots, spec.resources)
+        names = ["mem", "gpus", *self.free.others, *new.others]
+        free = {name: self.free.of(name) + new.of(name) - old.of(name) for name in names}
+        self.free = self.actual = Amounts(self.free.slots + new.slots - old.slots, free)
+        self.spec, self.total, self.gpus = spec, new, new.gpus
 
     def first_mark_after(self, at_ns: int) -> int:
         low, high = 0, len(self.marks)
@@ -198,12 +211,21 @@ class Demand:
 
     def usable(self, host: Host, amounts: Amounts) -> int:
         """Return the most slots that this demand would take from a host that had `amounts`."""
-        room = amounts.room(self.needs) if self.needs else amounts.slots
+        room = amounts.slots if amounts.slots < self.small else amounts.room(self.needs)
         if room < self.small or (self.filter is not None and not self.filter.accepts(host)):
             return 0
         if room >= self.large:
             return self.large
         return room if self.flexible else self.small
+
+    def usable_during(self, host: Host, start_ns: int, end_ns: int) -> int:
+        """Return what it could take of what is free, and keep for this time without delaying anyone."""
+        usable = self.usable(host, host.free)
+        at = host.first_mark_after(start_ns) if usable else 0
+        while usable and at < len(host.marks) and host.marks[at].at_ns < end_ns:
+            usable = min(usable, self.usable(host, host.marks[at]))
+            at += 1
+        return usable
 
     def could_use(self, host: Host) -> bool:
         return self.usable(host, host.total) > 0

@@ -212,6 +212,6 @@ def _vacated(holdings: list[Holding]) -> bool:
     """Say whether a claim, which is already counted against its hosts, overcommits none of them."""
     for holding in holdings:
         free = holding.host.free
-        if free.slots < 0 or any(free.of(need.name) < 0 for need in holding.needs):
+        if free.slots < 0 or any(free.for_need(need) < 0 for need in holding.needs):
             return False
     return True

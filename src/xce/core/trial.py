@@ -1,4 +1,9 @@
-"""Asks "would it fit if ...?" by changing what hosts have free, until `undo` puts the truth back."""
+"""Asks "would it fit if ...?" by changing what hosts have free, until `undo` puts the truth back.
+
+A trial keeps an upper bound on what its demand could use of each host, so most answers cost one comparison.
+A bound that a mark has lowered stays low until that host changes, which is right as long as each question
+is about a time that starts and ends no sooner than the last.
+"""
 
 from typing import Final
 
@@ -10,11 +15,11 @@ class Trial:
     def __init__(self, hosts: Hosts, demand: Demand) -> None:
         self.hosts: Final = hosts
         self.demand: Final = demand
-        self._touched: Final[list[Host]] = []  # those changed, and those that were usable anyway
-        self._usable = 0  # slots, over all hosts
+        self._changed: Final[list[Host]] = []
+        self._promising: Final[list[Host]] = []  # every host whose bound is above 0, and some whose was
+        self._usable = 0  # the sum of the bounds
         for host in hosts.ordered:
-            if demand.usable(host, host.free):
-                self._touch(host)
+            self._bound(host, demand.usable(host, host.free))
 
     def change(self, holdings: list[Holding], sign: int) -> None:
         """Free (+1) or take (-1) these holdings."""
@@ -23,32 +28,42 @@ class Trial:
             if host.free is host.actual:
                 if not host.available():
                     continue
-                self._touch(host)
+                host.imagined.copy_from(host.actual)
+                host.free = host.imagined
+                self._changed.append(host)
             host.free.add(holding, sign)
-            usable = self.demand.usable(host, host.free)
-            self._usable += usable - host.trial_usable
-            host.trial_usable = usable
+            self._bound(host, self.demand.usable(host, host.free))
 
-    def may_fit(self) -> bool:
-        """A quick test that the demand must pass to fit."""
+    def candidates(self, start_ns: int, end_ns: int) -> list[Host] | None:
+        """Return the hosts that are of use for this time, in order of preference, unless they are too few."""
         demand = self.demand
         if self._usable < demand.slots:
-            return False
-        return not (demand.shared_needs and self.hosts.pool.free.lacks(demand.shared_needs, 0))
-
-    def candidates(self) -> list[Host]:
-        """Return the hosts that the demand could use, in order of preference."""
-        if len(self._touched) == 1:
-            return self._touched
-        return self.hosts.sort([host for host in self._touched if host.trial_usable], self.demand)
+            return None
+        if demand.shared_needs and self.hosts.pool.free.lacks(demand.shared_needs, 0):
+            return None
+        hosts = self._promising
+        for at in range(len(hosts) - 1, -1, -1):
+            host = hosts[at]
+            if host.trial_usable:
+                self._bound(host, demand.usable_during(host, start_ns, end_ns))
+            if host.trial_usable == 0:
+                host.promising = False
+                hosts[at] = hosts[-1]
+                hosts.pop()
+            if self._usable < demand.slots:
+                return None
+        return hosts if len(hosts) == 1 else self.hosts.sort(hosts, demand)
 
     def undo(self) -> None:
-        for host in self._touched:
+        for host in self._changed:
             host.free = host.actual
+        for host in self._promising:
+            host.trial_usable = 0
+            host.promising = False
 
-    def _touch(self, host: Host) -> None:
-        host.imagined.copy_from(host.actual)
-        host.free = host.imagined
-        host.trial_usable = self.demand.usable(host, host.free)
-        self._usable += host.trial_usable
-        self._touched.append(host)
+    def _bound(self, host: Host, usable: int) -> None:
+        self._usable += usable - host.trial_usable
+        host.trial_usable = usable
+        if usable and not host.promising:
+            host.promising = True
+            self._promising.append(host)
