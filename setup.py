@@ -2,6 +2,10 @@
 
 import os
 import runpy
+import shlex
+import shutil
+import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import setup
@@ -65,7 +69,12 @@ class BuildWithManifest(build_ext):
 
 
 def extensions():
-    if os.environ.get("XCE_INTERPRETED") == "1":
+    """Translating to C is slow, and an installer runs this file several times: do it only to compile."""
+    if os.environ.get("XCE_INTERPRETED") == "1" or {"egg_info", "dist_info", "sdist"} & set(sys.argv):
+        return []
+    compiler = shlex.split(os.environ.get("CC") or sysconfig.get_config_var("CC") or "cc")[0]
+    if not shutil.which(compiler):
+        print(f"warning: XCE will run interpreted, which is slower, for lack of {compiler}", file=sys.stderr)
         return []
     from mypyc.build import mypycify
 
