@@ -49,7 +49,7 @@ def test_ctrl_c_leaves_nothing_behind(tmp_path, moment):
         read_until(process, moment)
         os.killpg(process.pid, signal.SIGINT)
         _, errors = process.communicate()
-    assert process.returncode == 130 and "Traceback" not in errors, errors
+    assert process.returncode == -signal.SIGINT and "Traceback" not in errors, errors
     assert not list(tmp_path.glob("xce-demo-*"))
 
 

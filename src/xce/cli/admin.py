@@ -46,7 +46,7 @@ def push(file: str) -> None:
 @click.option("--hosts", "with_hosts", is_flag=True, help="Add the live hosts, for `xce simulate --cluster`.")
 @json_option
 def show(with_hosts: bool, as_json: bool) -> None:
-    """Print the config that is in effect, as a file that can be pushed.
+    """Print the config in effect, as a file that can be pushed.
 
     \b
     Example:

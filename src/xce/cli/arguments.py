@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import click
 
+from xce.cli.base import Bounded
 from xce.client import Client, InputError, XceError
 from xce.core.specs import MAX_PRIORITY
 from xce.units import parse_duration
@@ -27,16 +27,6 @@ class Checked(click.types.StringParamType):
         except InputError as error:
             self.fail(str(error), param, ctx)
         return value
-
-
-class Bounded(click.types.IntParamType):
-    """A whole number in a range that is too wide to be worth showing in the help."""
-
-    def __init__(self, least: int, most: int) -> None:
-        self._range = click.IntRange(least, most)
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        return int(self._range.convert(super().convert(value, param, ctx), param, ctx))
 
 
 DURATION = Checked("duration", parse_duration)

@@ -12,6 +12,9 @@ import xce
 from xce.errors import XceError
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
+INTERRUPTED = 130  # as a shell reports SIGINT
+READER_LEFT = 141  # and SIGPIPE: unlike 1, it cannot be taken for a negative answer
+PATH = click.Path(readable=False)  # the shell completes it, and whoever opens it checks it
 
 version_option = click.version_option(
     f"{xce.__version__} ({'compiled' if xce.compiled.in_use() else 'interpreted'})",
@@ -28,11 +31,22 @@ plugin_option = click.option(
 )
 
 
+class Bounded(click.types.IntParamType):
+    """A whole number in a range that is too wide to be worth showing in the help."""
+
+    def __init__(self, least: int, most: int) -> None:
+        self._range = click.IntRange(least, most)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        return int(self._range.convert(super().convert(value, param, ctx), param, ctx))
+
+
 class LazyGroup(click.Group):
     """A group whose commands are given as `name: module`; the module holds a command of that name."""
 
     def __init__(self, *args: Any, modules: Mapping[str, str], **kwargs: Any) -> None:
-        super().__init__(*args, context_settings=HELP_OPTIONS, **kwargs)
+        stand_ins = [click.Command(name) for name in modules]  # for click to suggest after a typo
+        super().__init__(*args, commands=stand_ins, context_settings=HELP_OPTIONS, **kwargs)
         self._modules = modules
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -48,8 +62,23 @@ class LazyGroup(click.Group):
 def run(command: click.Command) -> NoReturn:
     """Run a program's top command, and turn what users can cause into a message and an exit status."""
     gc.set_threshold(50_000)  # imports make many objects and no garbage
+    stdout = sys.stdout
     try:
-        command.main()
+        sys.exit(command.main(prog_name=command.name, standalone_mode=False) or 0)
+    except SystemExit as ending:  # after a broken pipe, click swaps in a muted stream and exits with 1
+        sys.exit(ending.code if sys.stdout is stdout else READER_LEFT)
+    except click.Abort as abort:
+        if isinstance(abort.__cause__, EOFError):
+            _fail(f"the input ended too soon: {abort.__cause__}", 2)
+        sys.exit(INTERRUPTED)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.UsageError as error:
+        hint = f"\nSee `{error.ctx.command_path} --help`." if error.ctx else ""
+        _fail(error.format_message() + hint, error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
     except XceError as error:
         _fail(str(error), error.exit_status)
     except OSError as error:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import click
 
-from xce.cli.base import json_option, printable, warn
+from xce.cli.base import json_option, warn
 from xce.cli.listings import seconds
-from xce.cli.tables import print_json, print_table
+from xce.cli.tables import print_json, print_table, print_wrapped
 from xce.client import Client
 from xce.core.config import QueueConfig
 from xce.units import counted, format_duration, format_size
@@ -34,7 +34,7 @@ def hosts(as_json: bool) -> None:
         ("HOST", "STATE", "JOBS", "SLOTS", "MEMORY", "GPUS", "OTHER"),
         map(_host_row, found.hosts),
         right=("JOBS", "SLOTS", "MEMORY", "GPUS"),
-        cut=("OTHER",),
+        cut=("HOST", "OTHER"),
     )
     lines = [f"Shared {name}: {used} of {total} in use" for name, (used, total) in found.shared.items()]
     by_note: dict[str, list[str]] = {}
@@ -45,8 +45,14 @@ def hosts(as_json: bool) -> None:
         from xce.config.hostnames import collect_hosts
 
         lines += [f"{collect_hosts(names)}: {note}" for note, names in by_note.items()]
-    if lines:
-        click.echo(printable("\n".join(["", *lines])))
+    _print_notes(lines)
+
+
+def _print_notes(notes: list[str]) -> None:
+    if notes:
+        click.echo()
+    for note in notes:
+        print_wrapped(note)
 
 
 def _totals(host: HostInfo) -> dict[str, int]:
@@ -123,11 +129,9 @@ def queues(as_json: bool) -> None:
         return
     shown = ("name", "priority", "pending", "running", "used_slots", "picker")
     headers = ("QUEUE", "PRIORITY", "PENDING", "RUNNING", "SLOTS", "PICKER")
-    print_table(headers, [[record[key] for key in shown] for record in records], right=headers[1:5])
-    if rules := [f"{queue.name}: {text}" for queue in config.queues if (text := _rules(queue))]:
-        click.echo(
-            printable("\n".join(["", *(click.wrap_text(rule, subsequent_indent="  ") for rule in rules)]))
-        )
+    rows = [[record[key] for key in shown] for record in records]
+    print_table(headers, rows, right=headers[1:5], cut=("QUEUE", "PICKER"))
+    _print_notes([f"{queue.name}: {text}" for queue in config.queues if (text := _rules(queue))])
 
 
 def _rules(queue: QueueConfig) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from xce.cli.base import json_option, printable
+from xce.cli.base import PATH, json_option, printable
 from xce.cli.tables import print_json, print_table
 from xce.directory import ClusterDirectory
 from xce.errors import InputError, XceError
@@ -40,7 +40,7 @@ def cert() -> None:
 @cert.command()
 @click.argument("addresses", nargs=-1, required=True, metavar="HOST[:PORT]...")
 def init(addresses: tuple[str, ...]) -> None:
-    """Make the cluster's authority and this controller's credentials.
+    """Make the cluster's authority and a controller's credentials.
 
     The addresses are where peers will find the controllers. Run it again to change them in the files
     issued from then on; the authority stays the same.
@@ -68,9 +68,14 @@ def init(addresses: tuple[str, ...]) -> None:
 @cert.command()
 @click.argument("name")
 @click.option("--role", type=_ROLES, required=True)
-@click.option("-o", "--output", metavar="FILE", help="Default: NAME.pem.")
+@click.option("-o", "--output", type=PATH, metavar="FILE", help="Default: NAME.pem.")
 @click.option(
-    "--days", type=click.IntRange(1, 3650), default=DEFAULT_DAYS, show_default=True, help="How long it lasts."
+    "--days",
+    metavar="N",
+    type=click.IntRange(1, 3650),
+    default=DEFAULT_DAYS,
+    show_default=True,
+    help="How long it lasts.",
 )
 def issue(name: str, role: str, output: str | None, days: int) -> None:
     """Write the one file that a host or a user needs to join.
@@ -107,7 +112,7 @@ def list_(as_json: bool) -> None:
 @click.argument("name")
 @click.option("--role", type=_ROLES, help="Only those with this role.")
 def revoke(name: str, role: str | None) -> None:
-    """Shut out the holders of every certificate with this name, at once.
+    """Shut out every certificate with this name, at once.
 
     To revoke just one, give its serial, as listed, in place of the name. The controller must be running.
 

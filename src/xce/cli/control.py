@@ -7,14 +7,13 @@ from typing import Any
 import click
 
 from xce.cli.arguments import DURATION, PRIORITY, complete_queue, job_argument, jobs_argument
-from xce.cli.base import printable, warn
+from xce.cli.base import INTERRUPTED, printable, warn
 from xce.client import Client, JobState, XceError
 from xce.client.client import ACTIVE
 from xce.client.wording import describe_state
 from xce.units import counted
 from xce.wire.requests import Changed
 
-_INTERRUPTED = 130  # as a shell reports SIGINT
 _MOST_FAILURES = 10
 _NO_OUTPUT = (b"", b"/dev/null")  # another user's, or discarded
 
@@ -43,7 +42,7 @@ def wait_and_report(
         counts = client.wait(*ids, timeout=timeout)
     except KeyboardInterrupt:
         click.echo("\nStopped waiting. The jobs go on; `xce cancel` ends them.", err=True)
-        sys.exit(_INTERRUPTED)
+        sys.exit(INTERRUPTED)
     total = sum(counts.values())
     bad_states = [state for state in counts if state is not JobState.DONE]
     lines: list[str] = []
@@ -76,11 +75,8 @@ def logs(job_id: int, follow: bool) -> None:
         job = client.job(job_id)
         if not job.start_ns:
             click.echo(printable(describe_state(job)), err=True)
-        try:
-            for data in client.logs(job_id, follow=follow):
-                click.echo(data, nl=False)
-        except KeyboardInterrupt:
-            sys.exit(_INTERRUPTED)
+        for data in client.logs(job_id, follow=follow):
+            click.echo(data, nl=False)
 
 
 @click.command()

@@ -4,6 +4,7 @@ import os
 
 import click
 
+from xce.cli.base import PATH
 from xce.directory import ClusterDirectory
 from xce.errors import InputError
 from xce.units import SECOND_NS, parse_duration
@@ -17,7 +18,9 @@ from xce.units import SECOND_NS, parse_duration
     flag_value=":",
     help="Serve other hosts too, over TLS. Alone, it means every address and the port in the credentials.",
 )
-@click.option("--credentials", metavar="FILE", help="For --listen.  [default: XCE_DIR/controller.pem]")
+@click.option(
+    "--credentials", type=PATH, metavar="FILE", help="For --listen.  [default: XCE_DIR/controller.pem]"
+)
 @click.option(
     "--store",
     metavar="URL",

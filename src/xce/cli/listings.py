@@ -9,9 +9,9 @@ from itertools import groupby
 import click
 from msgspec.structs import replace
 
-from xce.cli.arguments import Bounded, complete_job, job_argument, parse_ids
-from xce.cli.base import json_option, printable
-from xce.cli.tables import print_json, print_json_list, print_table
+from xce.cli.arguments import complete_job, job_argument, parse_ids
+from xce.cli.base import Bounded, json_option
+from xce.cli.tables import print_json, print_json_list, print_table, print_wrapped
 from xce.client import Client, JobInfo, JobState
 from xce.client.wording import describe_state, full_name
 from xce.times import format_time
@@ -182,7 +182,8 @@ def why(job_id: int, as_json: bool) -> None:
             lines.insert(1, f"  Begin time:     {format_time(job.begin_ns)}")
     else:
         lines = [describe_state(job)]
-    lines += [f"  {format_time(at_ns)}  {event}" for at_ns, event in job.history]
-    for line in map(printable, lines):
-        indent = " " * 18 if line.startswith(" ") else ""
-        click.echo(click.wrap_text(line, 80, subsequent_indent=indent))
+    for line in lines:
+        print_wrapped(line, indent=18 if line.startswith(" ") else 0)
+    for at_ns, event in job.history:
+        when = f"  {format_time(at_ns)}  "
+        print_wrapped(when + event, indent=len(when))

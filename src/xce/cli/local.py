@@ -4,15 +4,19 @@ import os
 
 import click
 
-from xce.cli.base import plugin_option, printable, warn
+from xce.cli.base import PATH, Bounded, plugin_option, printable, warn
 from xce.core.specs import MAX_SLOTS
 from xce.directory import ClusterDirectory
 from xce.units import counted, format_size, parse_size
 
 
 @click.command()
-@click.option("--slots", type=click.IntRange(1, MAX_SLOTS), help="Slots to offer. Default: one for each CPU.")
-@click.option("--config", "config_path", metavar="FILE", help="Apply this policy. It stays until the next.")
+@click.option(
+    "--slots", type=Bounded(1, MAX_SLOTS), metavar="N", help="Slots to offer. Default: one for each CPU."
+)
+@click.option(
+    "--config", "config_path", type=PATH, metavar="FILE", help="Apply this policy. It stays until the next."
+)
 @plugin_option
 @click.option(
     "--flight-recorder", metavar="SIZE", help="Always record, and keep the latest SIZE, such as 1G."

@@ -22,7 +22,7 @@ def store() -> None:
 @store.command()
 @click.argument("url")
 def move(url: str) -> None:
-    """Move the state from SQLite, in XCE_DIR, to an empty PostgreSQL database.
+    """Move the state from SQLite to an empty PostgreSQL database.
 
     Stop the controller first. Running jobs go on, and their workers rejoin it afterwards.
 

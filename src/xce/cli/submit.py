@@ -8,8 +8,8 @@ import click
 from click.core import ParameterSource
 
 from xce.arrays import parse_array
-from xce.cli.arguments import DURATION, PRIORITY, Bounded, Checked, complete_job, complete_queue, parse_ids
-from xce.cli.base import printable, warn
+from xce.cli.arguments import DURATION, PRIORITY, Checked, complete_job, complete_queue, parse_ids
+from xce.cli.base import PATH, Bounded, printable, warn
 from xce.client import Client, InputError
 from xce.client.scripts import find_program, read_script
 from xce.core.specs import MAX_SLOTS
@@ -47,15 +47,11 @@ _PARENTS: Options = {"multiple": True, "metavar": "ID", "callback": parse_ids, "
 @click.option("--hold", is_flag=True, help="Keep it pending until `xce release`.")
 @click.option("--rerunnable", is_flag=True, help="Run it again if its host is lost.")
 @click.option(
-    "-o",
-    "--output",
-    type=click.Path(readable=False),
-    metavar="FILE",
-    help="Its output; by default xce-%j.out (%j: its id).",
+    "-o", "--output", type=PATH, metavar="FILE", help="Its output; by default xce-%j.out (%j: its id)."
 )
 @click.option("--parsable", is_flag=True, help="Print the id alone.")
 @click.option("--wait", is_flag=True, help="Return when it ends; exit 1 unless it ends well.")
-@click.argument("command", nargs=-1, required=True, type=click.Path(readable=False))
+@click.argument("command", nargs=-1, required=True, type=PATH)
 @click.pass_context
 def submit(ctx: click.Context, /, command: tuple[str, ...], **_: object) -> None:
     """Submit a command or a job script.

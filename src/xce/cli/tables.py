@@ -49,6 +49,16 @@ def print_table(
     click.echo("\n".join([click.style(head, bold=True), *body]))
 
 
+def print_wrapped(text: str, indent: int = 2) -> None:
+    """Print a paragraph in 80 columns, keeping each name whole. Later lines are indented."""
+    import textwrap
+
+    wrapper = textwrap.TextWrapper(
+        80, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False
+    )
+    click.echo(wrapper.fill(printable(text)))
+
+
 def format_table(
     headers: Sequence[str],
     rows: Iterable[Sequence[object]],

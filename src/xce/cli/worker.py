@@ -5,6 +5,7 @@ import re
 
 import click
 
+from xce.cli.base import PATH, Bounded
 from xce.config.hosts import read_host
 from xce.config.policy import BUILT_IN_RESOURCES
 from xce.config.section import Section
@@ -16,9 +17,13 @@ from xce.wire.route import Route
 
 
 @click.command()
-@click.option("--credentials", metavar="FILE", help="Join the cluster that issued this file, over TLS.")
+@click.option(
+    "--credentials", type=PATH, metavar="FILE", help="Join the cluster that issued this file, over TLS."
+)
 @click.option("--name", help="The host's name. Default: the certificate's, or the machine's.")
-@click.option("--slots", type=click.IntRange(1, MAX_SLOTS), help="Slots to offer. Default: one for each CPU.")
+@click.option(
+    "--slots", type=Bounded(1, MAX_SLOTS), metavar="N", help="Slots to offer. Default: one for each CPU."
+)
 @click.option("--mem", metavar="SIZE", help="Memory to offer. Default: all of it.")
 @click.option(
     "--gpus",

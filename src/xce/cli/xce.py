@@ -2,7 +2,7 @@
 
 import click
 
-from xce.cli.base import LazyGroup, run, version_option
+from xce.cli.base import LazyGroup, version_option
 
 MODULES = {
     "demo": "demo",
@@ -34,7 +34,3 @@ def xce() -> None:
     Example:
       xce up && xce submit --wait -- echo hello
     """
-
-
-def main() -> None:
-    run(xce)

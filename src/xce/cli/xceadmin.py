@@ -2,7 +2,7 @@
 
 import click
 
-from xce.cli.base import LazyGroup, run, version_option
+from xce.cli.base import LazyGroup, version_option
 
 MODULES = {"scheduler": "scheduler", "config": "admin", "host": "admin", "cert": "cert", "store": "store"}
 
@@ -16,7 +16,3 @@ def xceadmin() -> None:
     Example:
       xceadmin scheduler record start tonight.replay
     """
-
-
-def main() -> None:
-    run(xceadmin)

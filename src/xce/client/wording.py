@@ -4,7 +4,7 @@ from signal import Signals
 
 from xce.core.specs import JobState
 from xce.times import format_time
-from xce.units import counted, format_duration
+from xce.units import format_duration
 from xce.wire.requests import JobInfo
 
 _ENDINGS = {
@@ -38,6 +38,3 @@ def describe_state(job: JobInfo) -> str:
 
 def full_name(job: JobInfo) -> str:
     return f"{job.name}[{job.index}]" if job.array_id else job.name
-
-
-count_of = counted

@@ -54,9 +54,10 @@ def up(directory: ClusterDirectory, options: Options, config: Config | None) -> 
                 _request(directory, PushConfig(config))
         except BaseException:
             # Pending jobs may have started meanwhile, and then the cluster stays up for them.
-            if not running and not _job_processes(directory, load_state(directory).running()):
-                _stop(directory, force=False)
-                state.save(directory)  # options that did not work are not remembered
+            with _seeing_it_through(directory):
+                if not running and not _job_processes(directory, load_state(directory).running()):
+                    _stop(directory, force=False)
+                    state.save(directory)  # options that did not work are not remembered
             raise
         return not running
 
@@ -80,7 +81,8 @@ def down(directory: ClusterDirectory, force: bool) -> bool:
         busy = status.running if status else _job_processes(directory, running)
         if busy and not force:
             raise XceError("jobs are running; wait for them, or end them with `xce down --force`")
-        _stop(directory, force)
+        with _seeing_it_through(directory):
+            _stop(directory, force)
         return bool(running or busy)
 
 
@@ -100,6 +102,21 @@ def _exclusive(directory: ClusterDirectory) -> Iterator[None]:
     with open(directory.file("local.lock"), "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+@contextmanager
+def _seeing_it_through(directory: ClusterDirectory) -> Iterator[None]:
+    """Ctrl-C would leave half a cluster, so it is heeded only while a job holds the stopping up."""
+
+    def interrupt(*_: object) -> None:
+        if _job_processes(directory, load_state(directory).running()):
+            raise XceError("the cluster has only partly stopped; `xce down --force` or `xce up` settles it")
+
+    usual = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
 
 
 def _start_supervisor(directory: ClusterDirectory, state: State) -> None:
