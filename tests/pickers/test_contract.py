@@ -73,7 +73,8 @@ def divides(job):
         (Forgetful, "which is not waiting"),
         (Snob, "never offered job"),
         (Secretive, "restored after session"),
-        (divides, "picker divides raised in on_job_push: TypeError: .* divide with //"),
+        (divides, "picker divides raised in on_job_push: TypeError: .* divide with //$"),
+        (lambda job: job.cpus, r"AttributeError: .* \(.*test_contract.py, line \d+\)$"),
     ],
 )
 def test_a_broken_picker_is_caught_and_named(definition, message):

@@ -81,7 +81,9 @@ class Seat:
             raise self._blame("end_session", error) from error
 
     def _blame(self, hook: str, error: Exception) -> PickerError:
-        return PickerError(f"picker {self.name} raised in {hook}: {type(error).__name__}: {error}")
+        return PickerError(
+            f"picker {self.name} raised in {hook}: {type(error).__name__}: {error}{_where(error)}"
+        )
 
 
 class Seats:
@@ -166,3 +168,17 @@ class Seats:
                 f"version {seat.picker.state_version}; use the picker that saved it, or rename this one"
             )
         seat.call("restore_state", state.data)
+
+
+def _where(error: Exception) -> str:
+    """Return the last line that ran in the picker's own file, which is the first that is not XCE's."""
+    file, where = "", ""
+    trace = error.__traceback__
+    while trace is not None:
+        frame = trace.tb_frame
+        if not file and not frame.f_globals.get("__name__", "").startswith("xce."):
+            file = frame.f_code.co_filename
+        if frame.f_code.co_filename == file:
+            where = f" ({file}, line {trace.tb_lineno})"
+        trace = trace.tb_next
+    return where
