@@ -197,3 +197,11 @@ def test_virtual_time_is_a_base_plus_real_time_times_the_speed(speed, real_s):
     assert clock.now_ns() == at(40) + speed * SECOND_NS
     clock.reach(at(100))
     assert (clock.now_ns(), real[0]) == (at(100), (5 + real_s) * SECOND_NS)
+
+
+def test_the_bare_name_of_a_clusters_recording_is_answered_with_its_path(tmp_path, monkeypatch):
+    (tmp_path / "recordings").mkdir()
+    path = record(tmp_path / "recordings" / "day.replay", ONE_SLOT, JOBS)
+    monkeypatch.setenv("XCE_DIR", str(tmp_path))
+    status, output = xcesched("--sim", "day.replay", cwd=tmp_path)
+    assert status == 2 and f"did you mean {path}?" in output

@@ -125,10 +125,10 @@ def dump(
     summary: bool,
     as_json: bool,
 ) -> None:
-    """Print a recording: a file, consecutive files, or a folder of them.
+    """Print a recording, or a folder of them.
 
-    It needs no cluster. A TIME is a date and time, a time of day, or a delay such as +90m from the
-    recording's start.
+    It needs no cluster, and consecutive files print as one. A TIME is a date and time, a time of day,
+    or a delay such as +90m from the recording's start.
 
     \b
     Examples:

@@ -17,7 +17,7 @@ from msgspec.structs import asdict
 from xce.analysis import Comparison, Variant, Workload, compare, grid, load_workload, wording
 from xce.analysis.variants import load_clusters
 from xce.cli.base import json_option, plugin_option, printable, warn
-from xce.cli.tables import format_table, print_json
+from xce.cli.tables import format_table, print_json, print_wrapped
 from xce.config.cluster import dump_cluster
 from xce.core.config import Backfill
 from xce.errors import InputError
@@ -80,7 +80,7 @@ def simulate(
     write_cluster: str | None,
     **choices: Any,
 ) -> None:
-    """Ask what a history of jobs would do under another policy or cluster.
+    """Replay a history of jobs under another policy or cluster.
 
     WORKLOAD is the output of sacct, an SWF log, a CSV file, a recording or a folder of recordings.
     Repeat --cluster, --slots, --picker, --backfill, --set or --load to compare every combination.
@@ -171,18 +171,8 @@ def _table(columns: dict[str, list[str]]) -> list[str]:
 
 
 def _print_lines(lines: list[str]) -> None:
-    from textwrap import fill
-
     for line in lines:
-        click.echo(
-            fill(
-                printable(line),
-                _WIDTH,
-                subsequent_indent="  ",
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
-        )
+        print_wrapped(line)
 
 
 def _print_json(comparison: Comparison) -> None:

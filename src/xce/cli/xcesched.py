@@ -5,33 +5,42 @@ from collections.abc import Mapping
 
 import click
 
-from xce.cli.base import HELP_OPTIONS, plugin_option, run, version_option, warn
+from xce.cli.base import HELP_OPTIONS, PATH, plugin_option, version_option, warn
 from xce.units import parse_size
 
 
 @click.command("xcesched", context_settings=HELP_OPTIONS)
-@click.option("--record-dir", metavar="DIR", help="Where recordings go. [default: XCE_DIR/recordings]")
+@click.option(
+    "--record-dir", type=PATH, metavar="DIR", help="Where recordings go. [default: XCE_DIR/recordings]"
+)
 @click.option(
     "--flight-recorder",
     metavar="SIZE",
     help="Record all the time, into rolling files of at most this size in all, such as 1G.",
 )
-@click.option("--credentials", metavar="FILE", help="Reach a controller on another machine with these.")
+@click.option(
+    "--credentials", type=PATH, metavar="FILE", help="Reach a controller on another machine with these."
+)
 @plugin_option
 @click.option(
     "--sim",
+    type=PATH,
     metavar="FILE",
     help="Replay a recording: a file, consecutive files, or a folder of them.",
 )
-@click.argument("more_files", nargs=-1, metavar="")
+@click.argument("more_files", nargs=-1, type=PATH, metavar="")
 @click.option("--sim-verify", is_flag=True, help="Stop at the first divergence, with exit status 1.")
 @click.option(
     "--sim-speed",
     metavar="X",
     help="Run at X times real time, logging what happens. [default: 0, no waiting]",
 )
-@click.option("--sim-alt-events", metavar="FILE", help="Branch at the first of these events, and simulate.")
-@click.option("--sim-output", metavar="FILE", help="Record the replay, or the branch, into a new file.")
+@click.option(
+    "--sim-alt-events", type=PATH, metavar="FILE", help="Branch at the first of these events, and simulate."
+)
+@click.option(
+    "--sim-output", type=PATH, metavar="FILE", help="Record the replay, or the branch, into a new file."
+)
 @click.option("-i", "--interactive", is_flag=True, help="Step through the recording in a debugger.")
 @click.option("-v", "--verbose", is_flag=True, help="Log every event and decision of a replay.")
 @version_option
@@ -130,11 +139,3 @@ def _refuse(options: Mapping[str, object], why: str) -> None:
     for name, value in options.items():
         if value:
             raise click.UsageError(f"{name} {why}")
-
-
-def main() -> None:
-    run(xcesched)
-
-
-if __name__ == "__main__":
-    main()

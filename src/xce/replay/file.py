@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from capnp import KjException
 
 from xce.core.events import Event
+from xce.directory import ClusterDirectory
 from xce.errors import InputError
 from xce.replay import messages
 from xce.replay.entries import Header, Session, SnapshotEntry
@@ -150,7 +151,9 @@ class RecordingFile:
         try:
             descriptor = os.open(self.path, os.O_RDONLY | os.O_NONBLOCK)
         except OSError as error:
-            raise InputError(f"cannot read the recording {self.path}: {error.strerror}") from None
+            kept = os.path.join(ClusterDirectory().recordings, self.path)
+            hint = f"; did you mean {kept}?" if kept != self.path and os.path.exists(kept) else ""
+            raise InputError(f"cannot read the recording {self.path}: {error.strerror}{hint}") from None
         try:
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 raise InputError(f"{self.path} is not a plain file; save the recording to one first")

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import closing
 
+from xce.cli.base import INTERRUPTED
 from xce.core.decisions import Decision
 from xce.core.engine import Core
 from xce.core.events import Event
@@ -88,7 +89,7 @@ class Batch:
         except KeyboardInterrupt as interrupt:
             where = f"Interrupted in session {self.position + 1}."
             say(*self.report, where, *describe_hang(interrupt), err=True)
-            return 130
+            return INTERRUPTED
         say(*self.report)
         return int(self.diverged and self._verify)
 

@@ -32,7 +32,7 @@ DECISION_KINDS = [str(kind.__struct_config__.tag) for kind in get_args(Decision)
 
 
 class Breakpoint(Struct, frozen=True):
-    on: str  # job, user, queue, host, kind, time or divergence
+    on: str  # job, user, queue, host, event, decision, time or divergence
     value: str | int = ""
 
     def __str__(self) -> str:
@@ -80,7 +80,7 @@ class Breakpoints:
         """Return the name of the first breakpoint that an event or decision hits, or nothing."""
         if not self.numbered:
             return ""
-        marks = {Breakpoint("kind", kind_of(item))}
+        marks = {Breakpoint("decision" if isinstance(item, Decision) else "event", kind_of(item))}
         marks.update(Breakpoint("job", job_id) for job_id in job_ids(item) if job_id in self._reasons)
         if isinstance(item, Pend) and item.job_id in self._reasons:
             self._reasons[item.job_id] = item.reason

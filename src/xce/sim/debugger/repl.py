@@ -205,7 +205,7 @@ class Repl:
         story = Story(recording, registry, self._job("story", words))
         say(*tell(story))
         if waited_ns(story):
-            say(*tell_remedies(find_remedies(recording, registry, story)))
+            say(*tell_remedies(story, find_remedies(recording, registry, story)))
 
     def do_snapshot(self, words: list[str]) -> None:
         """snapshot save FILE
@@ -266,7 +266,8 @@ class Repl:
             return Breakpoint(on)
         [value] = self._expect("break", words, 1)
         if on in ("event", "decision"):
-            return Breakpoint("kind", _choose(value, EVENT_KINDS + DECISION_KINDS, f"kind of {on}"))
+            kind = _choose(value, EVENT_KINDS + DECISION_KINDS, f"kind of {on}")
+            return Breakpoint("event" if kind in EVENT_KINDS else "decision", kind)
         return Breakpoint(on, whole_number("a job id", value) if on == "job" else value)
 
     def _info_session(self) -> None:

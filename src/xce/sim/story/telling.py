@@ -14,6 +14,7 @@ from xce.units import counted, format_duration
 
 _MOST_JOBS = 6
 _MOST_SPELLS = 10
+_WHAT_WIDTH = 48  # what the time and the session leave of 80 columns
 
 
 def waited_ns(story: Story) -> int:
@@ -32,7 +33,7 @@ def tell(story: Story) -> list[str]:
     )
 
 
-def tell_remedies(remedies: Remedies) -> list[str]:
+def tell_remedies(story: Story, remedies: Remedies) -> list[str]:
     rows = [(format_duration(gain_ns), f"{remedies.at} {change}") for gain_ns, change in remedies.helpful]
     table = format_table(("SOONER BY", "WITH THIS LINE IN --sim-alt-events"), rows, right=("SOONER BY",))
     lines = [f"  {line}" for line in table] if rows else []
@@ -40,7 +41,8 @@ def tell_remedies(remedies: Remedies) -> list[str]:
         changes = "; ".join(change.replace(" ", "\0") for change in remedies.useless)
         wrapped = wrap(f"No real gain from: {changes}", 78, subsequent_indent="  ", break_on_hyphens=False)
         lines += ["  " + line.replace("\0", " ") for line in wrapped]
-    return _section("What would have changed it", lines)
+    restarted = story.dispatch and story.dispatch.attempt > 1
+    return _section(f"What would have changed {'its last start' if restarted else 'it'}", lines)
 
 
 def _outcome(story: Story) -> str:
@@ -57,7 +59,7 @@ def _outcome(story: Story) -> str:
 def _timeline(moments: Sequence[Moment]) -> list[str]:
     spells = [moment for moment in moments if moment.reason and moment.duration_ns]
     longest = {id(moment) for moment in sorted(spells, key=lambda moment: -moment.duration_ns)[:_MOST_SPELLS]}
-    rows = []
+    rows: list[Sequence[object]] = []
     for moment in moments:
         if moment.reason and id(moment) not in longest and moment is not moments[-1]:
             continue
@@ -66,7 +68,9 @@ def _timeline(moments: Sequence[Moment]) -> list[str]:
             if moment.reason
             else moment.text
         )
-        rows.append((format_time(moment.at_ns), moment.session or None, text))
+        first, *rest = wrap(text, _WHAT_WIDTH, break_long_words=False, break_on_hyphens=False)
+        rows.append((format_time(moment.at_ns), moment.session or None, first))
+        rows += [(" ", " ", line) for line in rest]
     lines = format_table(("WHEN", "SESSION", "WHAT"), rows, right=("SESSION",))
     if len(spells) > _MOST_SPELLS:
         lines.append(f"({counted(len(spells) - _MOST_SPELLS, 'shorter wait')} left out)")
