@@ -17,7 +17,7 @@ from tests.waiting import wait_until
 from tests.wire.test_protocol import KINDS, example
 from xce.controller import primary
 from xce.controller.listeners import Listening
-from xce.core.specs import HostSpec
+from xce.core.specs import HostSpec, JobState
 from xce.errors import XceError
 from xce.tls.authority import Authority
 from xce.tls.identity import Role
@@ -27,14 +27,14 @@ from xce.wire.framing import encode
 from xce.wire.messages import CLIENT, SCHEDULER, WORKER, Heartbeat, Hello, Refusal, Welcome
 from xce.wire.requests import Control, GetStatus, ListJobs, Modify, ReadLog, Submit
 from xce.wire.route import Disconnected, Route
-from xce.wire.working import Join, Start
+from xce.wire.working import Acknowledge, Ended, Join, Result, Start
 
 USERS = "Submit ListJobs Wait Control Modify Why ReadLog ListHosts ListQueues GetStatus"
 ALLOWED = {
     Role.USER: USERS,
     Role.ADMIN: USERS + " PushConfig SetHost Revoke Record",
     Role.WORKER: "Join Ended Usage Draining Answer",
-    Role.SCHEDULER: "Decisions Checkpoint CaughtUp Answer",
+    Role.SCHEDULER: "Decisions Checkpoint CaughtUp Stalled Answer",
 }
 KIND_OF = {Role.USER: CLIENT, Role.ADMIN: CLIENT, Role.WORKER: WORKER, Role.SCHEDULER: SCHEDULER}
 
@@ -107,6 +107,16 @@ def test_users_change_and_read_only_their_own_jobs(secure):
     worker, scheduler = secure.worker(), secure.scheduler()
     scheduler.dispatch(own)
     assert worker.expect(Start).owner == "bob"
+
+
+def test_why_a_job_could_not_start_names_its_files_only_to_its_owner(secure):
+    ann, bob = (secure.client(secure.issue(name, Role.USER)) for name in ("ann", "bob"))
+    worker, scheduler, job = secure.worker(), secure.scheduler(), secure.submit(ann)
+    secure.begin(scheduler, worker, job)
+    worker.send(Ended((Result(job, 1, JobState.FAILED, 127, note="cannot run /home/ann/secret"),)))
+    worker.expect(Acknowledge)
+    assert b"secret" in encode(ann.request(ListJobs((job,))))
+    assert b"secret" not in encode(bob.request(ListJobs((job,))))
 
 
 def test_one_users_token_does_not_find_anothers_job(secure):

@@ -15,7 +15,7 @@ from tests.cluster import LiveCluster
 from tests.controller.stage import LAUNCH, open_database
 from tests.waiting import wait_until
 from xce.controller import journal
-from xce.controller.store.database import Fenced, open_url
+from xce.controller.store.database import Fenced, StoreFull, open_url
 from xce.controller.store.moving import move_state
 from xce.controller.store.sqlite import Sqlite
 from xce.controller.store.state import Batch, commit, load
@@ -128,6 +128,28 @@ def test_a_full_disk_refuses_submissions_clearly_and_loses_nothing(tmp_path):
         wait_until(lambda: cluster.log("controller").count("primary in epoch") > 1)
         assert cluster.request(GetStatus()).pending == len(acknowledged) > 0
         assert cluster.submit("true") == acknowledged[-1] + 1
+
+
+def test_while_no_term_can_begin_for_lack_of_space_what_is_committed_can_be_read(stored, monkeypatch):
+    def full(*_):
+        raise StoreFull("free some space")
+
+    repeated = Submit(b"12345678", LAUNCH)
+    job = stored.request(repeated).id
+    with monkeypatch.context() as patch:
+        patch.setattr("xce.controller.journal.commit", full)
+        patch.setattr("xce.controller.leadership.begin_term", full)
+        for _ in range(2):  # the one that finds out, and one that comes later
+            with pytest.raises(XceError, match="free some space"):
+                stored.submit()
+            assert [(each.id, each.reason) for each in stored.jobs()] == [(job, "the store's disk is full")]
+        with pytest.raises(XceError, match="free some space"):
+            stored.control("cancel", job)
+        assert stored.request(repeated).id == job
+        assert "free some space" in stored.puppet("worker").greeting.cause
+    wait_until(lambda: (primary := stored.server.primary) and not primary.cluster.unwritable)
+    assert stored.submit() == job + 1
+    assert stored.job(job).state == "pending"
 
 
 def test_a_store_of_a_later_version_is_refused_and_left_alone(store):

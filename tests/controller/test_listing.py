@@ -43,7 +43,8 @@ def test_ended_jobs_leave_memory_and_stay_queryable(stored):
     stored.restart()
     assert stored.cluster.jobs.by_id == {}
     assert stored.request(Wait((array,))).counts == {"cancelled": 500}
-    assert stored.control("hold", array) == Changed(0, ("job 2 and 499 more have already ended",))
+    note = "job 2 and 499 more have already ended; `xce why` says how"
+    assert stored.control("hold", array) == Changed(0, (note,))
     for unknown in (0, -1, 502):
         with pytest.raises(XceError, match=f"there is no job {unknown}"):
             stored.job(unknown)
@@ -92,3 +93,10 @@ def test_output_is_read_through_the_jobs_worker(stage):
         stage.request(ReadLog(job_id))
     with pytest.raises(InputError, match="is an array"):
         stage.request(ReadLog(stage.submit(indices=(1, 2))))
+
+
+def test_only_a_job_whose_hold_changes_counts_as_changed(stage):
+    job = stage.submit()
+    actions = ("release", "hold", "hold", "release")
+    assert [stage.control(action, job).count for action in actions] == [0, 1, 0, 1]
+    assert "no hold to release" in stage.control("release", job).notes[0]

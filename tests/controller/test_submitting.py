@@ -53,6 +53,8 @@ def test_a_token_makes_one_job_however_often_it_is_sent(stored):
         ({"resreq": "select[a =="}, "column"),
         ({"indices": (1, 1)}, "twice"),
         ({"indices": tuple(range(MAX_ARRAY_TASKS + 1))}, "100,000"),
+        ({"indices": tuple(range(20_000)), "resreq": f"select[{'a' * 4000}]"}, "length of its requirement"),
+        ({"resreq": "select[\udcff]"}, "not valid Unicode"),
         ({"name": "x" * 300}, "length of a name"),
         ({"launch": replace(LAUNCH, argv=())}, "needs a command"),
         ({"launch": replace(LAUNCH, argv=(b"a\0b",))}, "NUL"),

@@ -19,7 +19,7 @@ from xce.replay.reader import Recording
 from xce.replay.writer import Writer
 from xce.sim.replay import Replay
 from xce.wire.administration import Record
-from xce.wire.requests import Control, Modify, Why
+from xce.wire.requests import Control, GetStatus, Modify, Why
 
 
 def until_exists(name):
@@ -253,7 +253,8 @@ def test_a_picker_that_raises_harms_no_job_and_leaves_recordings_that_reproduce_
         assert cluster.daemons["scheduler"].wait(60) == 1
         assert "three is a crowd" in cluster.log("scheduler")
         cluster.restart("scheduler")
-        assert cluster.daemons["scheduler"].wait(60) == 1
+        assert "three is a crowd" in wait_until(lambda: cluster.request(GetStatus()).scheduler_fault, 60)
+        cluster.kill("scheduler")
 
         (tmp_path / "go").touch()
         assert cluster.wait(running).state == "done"

@@ -2,7 +2,7 @@
 
 import logging
 
-from xce.controller.cluster import CONFIG, REVOKED, Cluster
+from xce.controller.cluster import CONFIG, PICKERS, REVOKED, Cluster
 from xce.controller.peers import Peer
 from xce.controller.workers import MAX_NOTE, Workers
 from xce.core.events import ConfigUpdate
@@ -16,15 +16,17 @@ log = logging.getLogger("xce.controller")
 
 async def push_config(cluster: Cluster, peer: Peer, request: PushConfig) -> Done:
     config = request.config
-    if not config.queues:
-        raise InputError("a config needs at least one queue")
     await cluster.feed.ask(request, Done)
     # The scheduler has checked this too, but jobs may have come since.
     for name in sorted((+cluster.jobs.unfinished).keys() - {queue.name for queue in config.queues}):
         raise InputError(f"the queue {name} still has jobs; move or cancel them before removing it")
     cluster.config, cluster.configured = config, True
     cluster.journal.save_setting(CONFIG, config)
+    # A picker that leaves the config loses its state, even if no scheduler could seat it.
+    cluster.pickers = tuple(state for state in cluster.pickers if state.name in config.picker_names())
+    cluster.journal.save_setting(PICKERS, cluster.pickers)
     cluster.feed.send(ConfigUpdate(config))
+    cluster.feed.retry()
     cluster.feed.forget_obstacles()
     log.info("%s pushed a config", peer.name)
     return Done()

@@ -21,6 +21,9 @@ from xce.units import format_duration
 from xce.wire.requests import Changed, Control, Modify
 
 _JOBS_A_TURN: Final = 2_000  # of the event loop
+# These follow "job 7 has".
+_STARTED: Final = "already started; only pending jobs can be changed, but `xce cancel` ends any"
+_ENDED: Final = "already ended; `xce why` says how"
 
 
 async def control(cluster: Cluster, peer: Peer, request: Control) -> Changed:
@@ -36,9 +39,10 @@ async def control(cluster: Cluster, peer: Peer, request: Control) -> Changed:
     def set_held(job: Job) -> str:
         held = request.action == "hold"
         if job.run is not None:
-            return "already started"
-        if job.held != held:
-            jobs.update(job, JobUpdate(job.id, held=held), f"{'held' if held else 'released'} {by}")
+            return _STARTED
+        if job.held == held:
+            return "already been held" if held else "no hold to release; `xce why` says what the wait is for"
+        jobs.update(job, JobUpdate(job.id, held=held), f"{'held' if held else 'released'} {by}")
         return ""
 
     if request.action not in ("cancel", "hold", "release"):
@@ -62,7 +66,7 @@ async def modify(cluster: Cluster, peer: Peer, request: Modify) -> Changed:
 
     def change(job: Job) -> str:
         if job.run is not None:
-            return "already started"
+            return _STARTED
         if cluster.config is not checked:  # a push came between two turns, and may have removed the queue
             check_settings(cluster, request)
         cluster.jobs.update(
@@ -90,13 +94,14 @@ async def _change(
     # The latest go first, so that no job starts only because one before it in the same request has ended.
     for done, job_id in enumerate(chain.from_iterable(map(reversed, reversed(ranges))), 1):
         job = jobs.by_id.get(job_id)
-        result = "already ended" if job is None else change(job)
+        result = _ENDED if job is None else change(job)
         results[result] += 1
         first[result] = job_id
         if done % _JOBS_A_TURN == 0:
             await cluster.journal.committed()
             await asyncio.sleep(0)
-    changed = results.pop("", 0)
+    if changed := results.pop("", 0):
+        cluster.feed.retry()
     notes = [
         f"job {first[result]} has {result}"
         if count == 1

@@ -24,11 +24,12 @@ _T = TypeVar("_T")
 
 
 class Cluster:
-    def __init__(self, journal: Journal, state: State) -> None:
+    def __init__(self, journal: Journal, state: State, unwritable: str = "") -> None:
         def setting(name: str, kind: type[_T], default: _T) -> _T:
             return msgpack.decode(state.settings[name], type=kind) if name in state.settings else default
 
         self.journal = journal
+        self.unwritable = unwritable  # why nothing may change, if this picture is only for reading
         self.feed = Feed()
         self.hosts = Hosts(state.hosts, journal, self.feed)
         self.jobs = Jobs(state, journal, self.feed, self.hosts)

@@ -13,6 +13,7 @@ from xce.controller.peers import Peer
 from xce.core.events import Event
 from xce.core.specs import JobSpec
 from xce.errors import XceError
+from xce.wire.administration import PushConfig
 from xce.wire.framing import WireError
 from xce.wire.messages import Message
 from xce.wire.queries import FindObstacle, Obstacle
@@ -27,11 +28,13 @@ _Reply = TypeVar("_Reply", bound=Message)
 
 class Feed:
     def __init__(self) -> None:
+        self.fault = ""  # why the last scheduler to try could not start
         self.attach(None)
 
     def attach(self, scheduler: Peer | None) -> None:
         self.scheduler = scheduler
         self.ready = False  # it has caught up, and answers questions
+        self.stalled = False  # it has reported `fault`, and answers only whether a config is valid
         self.backlog: deque[int] | None = None  # while it catches up: the jobs that it has yet to be sent
         self._events: list[Event] = []
         self._sequence = 0
@@ -73,12 +76,27 @@ class Feed:
         return changes
 
     async def ask(self, question: Message, expected: type[_Reply], timeout_s: float = 0) -> _Reply:
+        checks_config = self.stalled and isinstance(question, PushConfig)
+        if self.fault and not checks_config:
+            remedy = (
+                "`xceadmin config push` a config" if self.stalled else "start `xcesched`, and push a config"
+            )
+            raise XceError(
+                f"the scheduler cannot start: {self.fault}\n"
+                f"No job is lost. Mend the picker, or {remedy} that names another."
+            )
         if self.scheduler is None:
             raise XceError("scheduler not connected; start `xcesched`, or see its log")
-        if not self.ready:
+        if not self.ready and not checks_config:
             raise XceError("scheduler not connected: it is still catching up; try again in a moment")
         self.flush()
         return await self.scheduler.ask(question, expected, timeout_s)
+
+    def retry(self) -> None:
+        """Have a stalled scheduler start again, after a change that may have removed the cause."""
+        if self.stalled and self.scheduler is not None:
+            self.fault, self.stalled = "", False
+            self.scheduler.link.abort("it is to try again")
 
     async def obstacle(self, job: JobSpec) -> str:
         """Return why a job could never run, or "" if it could or nobody can say."""

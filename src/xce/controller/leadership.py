@@ -30,6 +30,9 @@ class Lease:
             standing_by(term.address if term and term.address != self._address else "")
             await asyncio.sleep(POLL_S)
 
+    async def last_term(self) -> Term | None:
+        return await self._lane.call(current_term)
+
     def hold(self, lost: Callable[[Exception], None]) -> None:
         """Renew the lease from its own thread, so that a busy event loop does not lose it."""
         self._lane.start(self._renew, lambda _, error: lost(error) if error else None)

@@ -41,7 +41,12 @@ async def _reasons(cluster: Cluster, pending: list[Listed]) -> dict[int, str]:
                 queries.FindReasons(ids), queries.Reasons, SIDE_QUESTION_TIMEOUT_S
             )
             return {job_id: reason.short() for job_id, reason in zip(ids, answer.reasons, strict=True)}
-    unknown = "scheduler not connected" if cluster.feed.scheduler is None else "scheduler busy"
+    if cluster.feed.fault:
+        unknown = f"scheduler failed: {cluster.feed.fault}"
+    elif cluster.unwritable:
+        unknown = "the store's disk is full"
+    else:
+        unknown = "scheduler not connected" if cluster.feed.scheduler is None else "scheduler busy"
     return {row.job.id: "held" if row.job.held else unknown for row in pending}
 
 
@@ -50,6 +55,8 @@ def _describe(cluster: Cluster, peer: Peer, row: Listed, reason: str) -> request
     run, own = job.run, peer.may_touch(submission.user)
     live = cluster.jobs.by_id.get(job.id)
     usage = live.run if run and live and live.run else run  # samples are not stored
+    if job.state is JobState.FAILED and reason and not own:  # a worker's note may name the owner's files
+        reason = ""
     return requests.JobInfo(
         id=job.id,
         array_id=submission.array_id,
@@ -156,4 +163,5 @@ async def list_queues(cluster: Cluster, peer: Peer, request: requests.ListQueues
 async def get_status(cluster: Cluster, peer: Peer, request: requests.GetStatus) -> requests.Status:
     pending, running = cluster.jobs.pending_count(), cluster.jobs.running.total()
     open_hosts = sum(host.takes_jobs for host in cluster.hosts.by_name.values())
-    return requests.Status(cluster.feed.ready, open_hosts, pending, running, cluster.configured)
+    fault = cluster.feed.fault if cluster.feed.stalled else ""
+    return requests.Status(cluster.feed.ready, open_hosts, pending, running, cluster.configured, fault)

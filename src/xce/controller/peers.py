@@ -40,7 +40,7 @@ PERMITTED: Final[dict[Role, frozenset[type[Message]]]] = {
     Role.ADMIN: _FOR_USERS | _FOR_ADMINS,
     Role.WORKER: frozenset({working.Join, working.Ended, working.Usage, working.Draining, queries.Answer}),
     Role.SCHEDULER: frozenset(
-        {scheduling.Decisions, scheduling.Checkpoint, scheduling.CaughtUp, queries.Answer}
+        {scheduling.Decisions, scheduling.Checkpoint, scheduling.CaughtUp, scheduling.Stalled, queries.Answer}
     ),
 }
 # The roles that may come as each kind of peer. The controller's own user has the first.

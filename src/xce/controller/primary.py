@@ -10,7 +10,7 @@ from xce.controller import administering, changing, listing
 from xce.controller.cluster import Cluster
 from xce.controller.peers import Peer
 from xce.controller.schedulers import Schedulers
-from xce.controller.store.database import StoreError
+from xce.controller.store.database import StoreError, StoreFull
 from xce.controller.submitting import Submitting
 from xce.controller.workers import Workers
 from xce.errors import XceError
@@ -20,6 +20,9 @@ from xce.wire.framing import MAX_MESSAGE_BYTES, MAX_REQUEST_BYTES
 from xce.wire.messages import Message, Refusal, Welcome
 
 MAX_CONNECTIONS_A_NAME: Final = 1_024
+
+# What the store alone can answer, even when its disk is full.
+_READS: Final = (requests.ListJobs, requests.Wait, requests.ReadLog, requests.ListHosts, requests.ListQueues)
 
 log = logging.getLogger("xce.controller")
 
@@ -81,11 +84,17 @@ class Primary:
             self._check_not_revoked(peer)
             try:
                 peer.check_permitted(request)
+                # A submission may be the repeat of one that was committed.
+                if self.cluster.unwritable and not isinstance(request, (*_READS, requests.Submit)):
+                    raise XceError(self.cluster.unwritable)
                 reply = await self._handlers[type(request)](peer, request)
                 if not isinstance(request, requests.Submit):  # which has waited already
                     await self.cluster.journal.committed()
                 link.send(reply)
-            except StoreError:
+            except StoreError as error:
+                # After any other failure the commit may have happened, so the client must ask again.
+                if isinstance(error, StoreFull) and not isinstance(request, _READS):
+                    link.send(Refusal.of(error))
                 raise
             except XceError as error:
                 link.send(Refusal.of(error))

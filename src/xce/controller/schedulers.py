@@ -16,9 +16,10 @@ from xce.core.decisions import Cancel, Dispatch, Preempt
 from xce.core.events import ConfigUpdate, DecisionRefused, JobsPush, JobStateChange
 from xce.core.specs import JobSpec, JobState, RunningJob
 from xce.errors import XceError
-from xce.wire.scheduling import CaughtUp, Checkpoint, Decisions, Resync
+from xce.wire.scheduling import CaughtUp, Checkpoint, Decisions, Resync, Stalled
 
 JOBS_A_PUSH: Final = 5_000
+MAX_FAULT: Final = 500  # characters, since a listing repeats it for each job
 SILENCE_S: Final = 10  # after which a spare replaces the active scheduler
 
 log = logging.getLogger("xce.controller")
@@ -49,7 +50,10 @@ class Schedulers:
                     self._cluster.journal.save_setting(PICKERS, message.pickers)
                     self._cluster.journal.hurry()  # it may be the last before the cluster is stopped
                 elif isinstance(message, CaughtUp):
-                    self._feed.ready = True
+                    self._feed.ready, self._feed.fault = True, ""
+                elif isinstance(message, Stalled):
+                    log.error("the scheduler %s cannot start: %r", peer.name, message.fault[:MAX_FAULT])
+                    self._feed.stalled, self._feed.fault = True, message.fault[:MAX_FAULT]
         finally:
             self._feed.attach(None)
 

@@ -2,7 +2,7 @@
 
 A term ends when the store fails or another controller takes over. Every peer is then dropped and all that
 was in memory is thrown away, so recovery from any fault is the same as a start. Between terms, peers are
-redirected, and running jobs go on.
+redirected, and running jobs go on. While the disk is too full for a term to begin, clients may still read.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from xce.controller.listeners import Listening, listen_locally, listen_on_tcp
 from xce.controller.peers import Peer, identify
 from xce.controller.primary import Primary
 from xce.controller.store.database import Database, StoreError, StoreFull
+from xce.controller.store.tables import Term
 from xce.directory import ClusterDirectory
 from xce.errors import XceError
 from xce.wire.link import Link
@@ -30,6 +31,8 @@ MAX_CONNECTIONS: Final = 16_384
 MAX_HELLO_BYTES: Final = 1_024
 HELLO_TIMEOUT_S: Final = 10
 RETRY_S: Final = 0.5
+
+_STEPPED_DOWN: Final = Redirect("", "it has stopped being the primary")
 
 log = logging.getLogger("xce.controller")
 
@@ -66,7 +69,8 @@ class Server:
                 try:
                     await self._stand_for_one_term()
                 except StoreError as error:
-                    self._turn_away(Redirect("", str(error)), isinstance(error, StoreFull))
+                    served = self._redirect == _STEPPED_DOWN  # then the next try may at least serve reads
+                    self._turn_away(Redirect("", str(error)), isinstance(error, StoreFull) and not served)
                 await asyncio.sleep(RETRY_S)
 
     async def _stand_for_one_term(self) -> None:
@@ -74,14 +78,11 @@ class Server:
         async with AsyncExitStack() as stack:
             lease = Lease(options.database, options.listening.advertised if options.listening else "")
             stack.callback(lease.release)
-            journal = Journal(options.database, await lease.win(self._stand_by))
+            journal = Journal(options.database, await self._win(lease))
             stack.callback(journal.close)
             lease.hold(journal.fail)
-            self._redirect = Redirect("", "it is loading the cluster's state")
-            primary = Primary(Cluster(journal, await journal.load()), options.host_timeout_s)
-            stack.callback(primary.workers.close)
-            stack.push_async_callback(self._step_down)
-            self.primary, self._disk_full = primary, False
+            self._redirect, self._disk_full = Redirect("", "it is loading the cluster's state"), False
+            primary = await self._step_up(stack, journal)
             log.info(
                 "primary in epoch %d on %s, with %d unfinished jobs",
                 *(journal.term.epoch, options.database.name, len(primary.cluster.jobs.by_id)),
@@ -89,6 +90,29 @@ class Server:
             await journal.failed.wait()
             assert journal.failure is not None
             raise journal.failure
+
+    async def _win(self, lease: Lease) -> Term:
+        async with AsyncExitStack() as reading:
+            while True:
+                try:
+                    return await lease.win(self._stand_by)
+                except StoreFull as error:
+                    if self.primary is None and (term := await lease.last_term()):
+                        journal = Journal(self._options.database, term)
+                        reading.callback(journal.close)
+                        (await self._step_up(reading, journal, str(error))).workers.close()
+                    if self.primary is None or self.primary.cluster.journal.failure:
+                        raise
+                    self._turn_away(Redirect("", str(error)))
+                await asyncio.sleep(RETRY_S)
+
+    async def _step_up(self, stack: AsyncExitStack, journal: Journal, unwritable: str = "") -> Primary:
+        """Serve what the store holds until `stack` closes."""
+        primary = Primary(Cluster(journal, await journal.load(), unwritable), self._options.host_timeout_s)
+        stack.callback(primary.workers.close)
+        stack.push_async_callback(self._step_down)
+        self.primary = primary
+        return primary
 
     def _stand_by(self, address: str) -> None:
         self._turn_away(
@@ -102,7 +126,7 @@ class Server:
 
     async def _step_down(self) -> None:
         self.primary = None
-        self._redirect = Redirect("", "it has stopped being the primary")
+        self._redirect = _STEPPED_DOWN
         await asyncio.sleep(0.01)  # requests that the failure woke say so first
         tasks = list(self._connections.values())
         for task in tasks:
@@ -134,17 +158,15 @@ class Server:
                 )
             peer = Peer(link, identify(link, hello.kind))
             who, is_client = f"the {peer.identity.role} {peer.name}", hello.kind == CLIENT
-            if (primary := self.primary) is not None:
+            if (primary := self.primary) is not None and (is_client or not primary.cluster.unwritable):
                 await primary.serve(peer)
             else:
                 link.send(Refusal(self._redirect.cause) if self._disk_full and is_client else self._redirect)
         except (Disconnected, TimeoutError) as error:
             if not is_client:
                 log.warning("%s has gone: %s", who, error)
-        except StoreError as error:
-            # After any other failure the commit may have happened, so the client must ask again.
-            if isinstance(error, StoreFull) and is_client:
-                link.send(Refusal.of(error))
+        except StoreError:
+            pass  # the term is over, which is logged once
         except XceError as error:
             log.warning("refused %s: %r", who, str(error))
             link.send(Refusal.of(error))

@@ -20,6 +20,7 @@ from xce.wording import suggest
 MAX_NAME: Final = 256  # characters, of a job or project
 MAX_PATH: Final = 4_096
 MAX_DEPENDENCIES: Final = 1_000_000  # an array's tasks times its parents
+MAX_RESREQ_TEXT: Final = 50_000_000  # an array's tasks times its requirement's characters; each stores a copy
 MAX_UNFINISHED: Final = 5_000_000
 DISPATCH_WAIT_S: Final = 0.002  # for a job's dispatch to share its submission's commit
 _COMMAND_SHOWN: Final = 2_000
@@ -58,6 +59,8 @@ class Submitting:
         return submission, first.job
 
     async def _add(self, user: str, request: Submit) -> tuple[Submission, Job]:
+        if self._cluster.unwritable:
+            raise XceError(self._cluster.unwritable)
         jobs = self._cluster.jobs
         parents = request.after + request.after_any
         jobs.check_known(parents)
@@ -115,6 +118,8 @@ def _check_request(request: Submit) -> None:
     _check_range("an array's throttle", request.throttle, 0, MAX_SLOTS)
     parents = len(request.after) + len(request.after_any)
     _check_range("an array's tasks times its parents", len(indices) * parents, 0, MAX_DEPENDENCIES)
+    text = len(indices) * len(request.resreq)
+    _check_range("an array's tasks times the length of its requirement", text, 0, MAX_RESREQ_TEXT)
     _check_range("the length of a name", max(len(request.name), len(request.project)), 0, MAX_NAME)
     _check_range("the length of a path", max(len(launch.cwd), len(launch.output)), 0, MAX_PATH)
     _check_range("a umask", launch.umask, 0, 0o777)

@@ -5,6 +5,7 @@ from xce.core.answers import Forecast
 from xce.core.engine import Core
 from xce.core.reasons import Cause, reason
 from xce.errors import XceError
+from xce.live.configs import try_config
 from xce.live.forecasts import Forecaster
 from xce.live.recordings import Recordings
 from xce.wire.administration import PushConfig, Record
@@ -37,14 +38,14 @@ class Answerer:
             if isinstance(query.question, Why):
                 self._explain(query.id, query.question.job_id, core, now_ns)
             else:
-                self._link.send(Answer(query.id, self._reply(query.question, core)))
+                self._link.send(Answer(query.id, self._reply(query.question, core, now_ns)))
         except XceError as error:
             self._link.send(Answer(query.id, Refusal.of(error)))
 
     def close(self) -> None:
         self._forecaster.close()
 
-    def _reply(self, question: Message, core: Core) -> Message:
+    def _reply(self, question: Message, core: Core, now_ns: int) -> Message:
         match question:
             case FindObstacle(job):
                 return Obstacle(queries.obstacle(core, job))
@@ -54,6 +55,7 @@ class Answerer:
                 return ResourceUsage(_other_usage(core))
             case PushConfig(config):
                 queries.check_config(core, config)
+                try_config(config, core.registry, core.picker_states(), now_ns)
                 return Done()
             case Record(action, name):
                 return self._recordings.control(action, name)

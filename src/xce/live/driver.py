@@ -23,6 +23,7 @@ from xce.core.specs import NEVER
 from xce.errors import PickerError
 from xce.live.answers import Answerer
 from xce.live.recordings import Recordings
+from xce.live.stalling import stall
 from xce.replay.entries import SessionSummary
 from xce.units import SECOND_NS
 from xce.wire.link import Link
@@ -60,13 +61,24 @@ class Driver:
             raise _unexpected(message)
         answerer = Answerer(link, self._recordings)
         try:
-            await self._catch_up(link, message)
+            await self._start(link, message)
             await self._schedule(link, answerer)
         except Disconnected:
             self._recordings.pause()
             raise
         finally:
             answerer.close()
+
+    async def _start(self, link: Link, resync: Resync) -> None:
+        try:
+            await self._catch_up(link, resync)
+        except Disconnected:
+            raise
+        except Exception as fault:
+            self._recordings.end_in_failure()
+            self._start_core(())
+            await stall(link, resync, self._registry, fault)
+            raise
 
     async def _catch_up(self, link: Link, resync: Resync) -> None:
         """Build a core from the controller's account of the cluster, and run its first session."""

@@ -92,6 +92,16 @@ class Recordings:
         if self._flight:
             self._flight.maintain(self._core)
 
+    def end_in_failure(self) -> None:
+        """Leave each recording with no end marker, since a replay cannot get past what has just happened."""
+        for tape in self._tapes:
+            if tape.recorder is not None:
+                log.error("the recording %s ends with this failure", tape.path)
+                tape.attempt(Recorder.sync)
+                tape.drop()
+        if self._requested in self._tapes:
+            self._requested.error = self._requested.error or "the scheduler failed"
+
     def keep_failure(self, core: Core, now_ns: int, events: Sequence[Event]) -> None:
         """Record, in place of the last such file, the start of a scheduler whose picker failed at once."""
         path = os.path.join(self._folder, FAILURE_FILE)
@@ -109,13 +119,10 @@ class Recordings:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        if error is not None:
+            self.end_in_failure()
         for tape in self._tapes:
-            if error is None:
-                tape.stop()
-            elif tape.recorder is not None:
-                log.error("the recording %s ends with this failure", tape.path)
-                tape.attempt(Recorder.sync)
-                tape.drop()
+            tape.stop()
 
     def _start(self, name: str) -> None:
         tape = self._requested

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from typing import Final
 
-from xce.errors import XceError
+from xce.errors import InputError, XceError
 from xce.wire.framing import MAX_REQUEST_BYTES, Decoder, WireError, encode
 from xce.wire.messages import Heartbeat, Message, Refusal, Welcome
 from xce.wire.route import DIAL_TIMEOUT_S, RETRY_S, Disconnected, Route, split_address
@@ -31,7 +31,11 @@ class BlockingLink:
 
     def request(self, message: Message) -> Message:
         """Return the reply. Raises a `Refusal`'s error, or `Disconnected` when patience runs out."""
-        reply = self._persist(encode(message, MAX_REQUEST_BYTES))
+        try:
+            data = encode(message, MAX_REQUEST_BYTES)
+        except WireError as error:
+            raise InputError(f"cannot send the request: {error}") from error
+        reply = self._persist(data)
         if isinstance(reply, Refusal):
             raise reply.error()
         return reply

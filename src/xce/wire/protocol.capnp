@@ -60,6 +60,7 @@ struct Envelope {
     caughtUp @48 :CaughtUp;
     decisions @49 :Decisions;
     checkpoint @50 :Checkpoint;
+    stalled @51 :Stalled;
   }
 }
 
@@ -251,6 +252,7 @@ struct Status {
   pending @2 :Int64;
   running @3 :Int64;
   configured @4 :Bool;
+  schedulerFault @5 :Text;
 }
 
 struct ListQueues {}
@@ -465,6 +467,10 @@ struct Events {
 }
 
 struct CaughtUp {}
+
+struct Stalled {
+  fault @0 :Text;
+}
 
 struct Decisions {
   seen @0 :Int64;

@@ -172,6 +172,7 @@ class Status(Message, frozen=True):
     pending: int
     running: int
     configured: bool  # a config has been pushed
+    scheduler_fault: str = ""  # why the scheduler, though connected, cannot start; it takes a new config
 
 
 class ListQueues(Message, frozen=True):

@@ -28,6 +28,15 @@ class CaughtUp(Message, frozen=True):
     """The core now knows the whole cluster. The scheduler sends the same back after its first session."""
 
 
+class Stalled(Message, frozen=True):
+    """Sent in place of `CaughtUp` by a scheduler that cannot start. It then only checks configs.
+
+    The controller ends the connection when another try may go better.
+    """
+
+    fault: str
+
+
 class Decisions(Message, frozen=True):
     """The controller has no use for `Pend`, which may be left out."""
 
