@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.waiting import wait_until
-from xce.cli import xce as xce_program
-from xce.cli import xceadmin as admin_program
+from xce.cli import base
+from xce.cli.xce import xce
+from xce.cli.xceadmin import xceadmin
 from xce.local.supervisor import program
 from xce.units import MINUTE_NS
 
@@ -20,7 +21,7 @@ def run(cluster, capsys, monkeypatch):
         words = [*line.split(), *map(str, more)]
         monkeypatch.setattr("sys.argv", words)
         with pytest.raises(SystemExit) as ending:
-            {"xce": xce_program, "xceadmin": admin_program}[words[0]].main()
+            base.run({"xce": xce, "xceadmin": xceadmin}[words[0]])
         printed = capsys.readouterr()
         assert ending.value.code == status, printed
         return printed
@@ -109,6 +110,17 @@ def test_a_table_fits_eighty_columns(run, submit, monkeypatch):
     assert max(map(len, run("xce jobs").out.splitlines())) == 80
 
 
+def test_long_queue_names_fit_eighty_columns(run, cluster, monkeypatch):
+    Path("usual.toml").write_text(run("xceadmin config show").out)
+    name = "long-" * 9 + "queue"
+    Path("long.toml").write_text(f'[queues.{name}]\nmax_slots = 4\nmax_time = "4h"\ndefault_time = "1h"\n')
+    run("xceadmin config push long.toml")
+    monkeypatch.setenv("COLUMNS", "80")
+    printed = run("xce queues").out
+    run("xceadmin config push usual.toml")
+    assert max(map(len, printed.splitlines())) == 80 and f"{name}: 1h by default" in printed
+
+
 def test_modify_changes_only_what_is_given(run, submit, client):
     job = submit("--hold --priority 7 --time 5m true")
     run("xce modify", job, status=2)
@@ -172,6 +184,7 @@ def test_a_reader_that_leaves_early_causes_no_traceback(submit, cluster):
         assert logs.stdout.readline() == b"1\n"
         logs.stdout.close()
         assert logs.stderr.read() == b""
+    assert logs.returncode == 128 + signal.SIGPIPE
 
 
 def test_interrupting_a_wait_leaves_the_job_alone(cluster, client):
@@ -180,7 +193,7 @@ def test_interrupting_a_wait_leaves_the_job_alone(cluster, client):
         wait_until(lambda: client.job(job).state == "running")
         waiting.send_signal(signal.SIGINT)
         assert b"Traceback" not in waiting.stderr.read()
-    assert waiting.returncode and client.job(job).state == "running"
+    assert waiting.returncode == -signal.SIGINT and client.job(job).state == "running"
 
 
 @pytest.mark.parametrize("line", ["jobs", "submit --mem 1G --time 1h true"])

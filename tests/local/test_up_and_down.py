@@ -1,5 +1,6 @@
 import json
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from xce.directory import ClusterDirectory
 from xce.local import lifecycle
 from xce.local.starter import starter_config
 from xce.local.state import Process, load_state
-from xce.local.supervisor import FIRST_PAUSE_S, LONGEST_PAUSE_S, Backoff
+from xce.local.supervisor import FIRST_PAUSE_S, LONGEST_PAUSE_S, Backoff, program
 
 
 @pytest.fixture
@@ -92,6 +93,16 @@ def test_a_start_that_fails_says_why_and_leaves_nothing_running(xce, directory, 
     (tmp_path / "odd.toml").write_text('[scheduler]\njob_pick_plugin = "nonesuch"\n')
     assert "builtin_fcfs" in xce("up", "--config", "odd.toml", check=False).stderr
     assert running(directory) == {}
+
+
+def test_ctrl_c_again_and_again_during_a_start_leaves_nothing_running(directory, tmp_path):
+    (tmp_path / "slow.py").write_text("import time\nopen('loading', 'w').close()\ntime.sleep(3)\n")
+    command = program("xce", "up", f"--plugin={tmp_path / 'slow.py'}")
+    with subprocess.Popen(command, env=clean_environment(directory.path), stderr=subprocess.PIPE) as up:
+        wait_until(Path(directory.file("loading")).exists)
+        wait_until(lambda: up.send_signal(signal.SIGINT) or up.poll() is not None, 120)
+        assert b"Traceback" not in up.stderr.read()
+    assert up.returncode == -signal.SIGINT and running(directory) == {}
 
 
 def test_a_plugin_is_remembered_and_the_flight_recorder_records(xce, directory, tmp_path):

@@ -27,6 +27,14 @@ def test_a_revocation_that_would_not_count_is_refused_and_not_listed(run, name, 
     assert [one["revoked"] for one in json.loads(run("list --json"))] == [False, False]
 
 
+def test_a_name_that_is_also_a_controllers_is_revoked_by_role(run):
+    run("init head")
+    for role in ("controller", "worker"):
+        run(f"issue head --role {role} -o {role}-head.pem")
+    with pytest.raises(XceError, match=r"Nothing was revoked.*--role"):
+        run("revoke head")
+
+
 def test_issuing_needs_an_authority(run):
     with pytest.raises(XceError, match="xceadmin cert init"):
         run("issue ada --role user")

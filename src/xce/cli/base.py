@@ -44,9 +44,9 @@ class Bounded(click.types.IntParamType):
 class LazyGroup(click.Group):
     """A group whose commands are given as `name: module`; the module holds a command of that name."""
 
-    def __init__(self, *args: Any, modules: Mapping[str, str], **kwargs: Any) -> None:
-        stand_ins = [click.Command(name) for name in modules]  # for click to suggest after a typo
-        super().__init__(*args, commands=stand_ins, context_settings=HELP_OPTIONS, **kwargs)
+    def __init__(self, name: str, modules: Mapping[str, str], **kwargs: Any) -> None:
+        stand_ins = [click.Command(word) for word in modules]  # for click to suggest after a typo
+        super().__init__(name, stand_ins, context_settings=HELP_OPTIONS, **kwargs)
         self._modules = modules
 
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -134,9 +134,12 @@ def revoke(name: str, role: str | None) -> None:
     if not chosen:
         raise InputError(f"no such certificate was issued to {name!r}; see `xceadmin cert list`")
     if any(one.role is Role.CONTROLLER for one in chosen):
+        others = any(one.role is not Role.CONTROLLER for one in chosen)
         raise XceError(
             "a controller's certificate cannot be revoked, since peers have nobody else to ask; move "
-            "authority/ and controller.pem away, run `xceadmin cert init`, and issue every file anew"
+            "authority/ and controller.pem away, run `xceadmin cert init`, issue every file anew, and "
+            "restart every daemon"
+            + (f"\nNothing was revoked. For the other certificates of {name}, add --role." if others else "")
         )
     with closing(BlockingLink(Route(CLIENT))) as link:
         try:

@@ -1,6 +1,7 @@
 """`xce up` and `xce down`: a whole cluster on this machine, with no root and no open port."""
 
 import os
+import signal
 
 import click
 
@@ -51,6 +52,7 @@ def up(
         tuple(filter(os.path.exists, map(os.path.abspath, plugins or last.plugins))),
         flight_recorder or last.flight_recorder,
     )
+    signal.signal(signal.SIGINT, _interrupt_once)
     started = lifecycle.up(directory, options, cluster.config if cluster else None)
     click.echo(printable(f"The cluster is {'up' if started else 'already up'} in {directory.path}"))
     if host := lifecycle.own_host(directory):
@@ -59,6 +61,12 @@ def up(
         click.echo(f"It has {counted(slots, 'slot')}{gpus} and {format_size(resources['mem'])} of memory.")
     if started:
         click.echo("Try: xce submit --wait -- echo hello")
+
+
+def _interrupt_once(*_: object) -> None:
+    """A second interrupt must not cut short the clean-up after the first."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    raise KeyboardInterrupt
 
 
 @click.command()

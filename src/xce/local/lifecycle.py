@@ -47,11 +47,18 @@ def up(directory: ClusterDirectory, options: Options, config: Config | None) -> 
         try:
             if "supervisor" not in running:
                 _start_supervisor(directory, State(options, running))
-            status = _wait_until_ready(directory, deaths_allowed=3 if running else 0)
+            deaths_allowed = 3 if running else 0
+            status = _wait_until_ready(directory, deaths_allowed)
             if config is None and not status.configured:
                 config = _first_config(directory)
             if config is not None:
                 _request(directory, PushConfig(config))
+                status = _wait_until_ready(directory, deaths_allowed)
+            if status.scheduler_fault:
+                raise XceError(
+                    f"the scheduler cannot start: {status.scheduler_fault}\nNo job is lost. Give `xce up` "
+                    "a picker that works with --plugin, or a --config that names another."
+                )
         except BaseException:
             # Pending jobs may have started meanwhile, and then the cluster stays up for them.
             with _seeing_it_through(directory):
@@ -106,11 +113,11 @@ def _exclusive(directory: ClusterDirectory) -> Iterator[None]:
 
 @contextmanager
 def _seeing_it_through(directory: ClusterDirectory) -> Iterator[None]:
-    """Ctrl-C would leave half a cluster, so it is heeded only while a job holds the stopping up."""
+    """Ctrl-C would leave half a cluster, so it is heeded only while a job may be holding things up."""
 
     def interrupt(*_: object) -> None:
         if _job_processes(directory, load_state(directory).running()):
-            raise XceError("the cluster has only partly stopped; `xce down --force` or `xce up` settles it")
+            raise XceError("only part of the cluster runs; `xce down --force` or `xce up` settles it")
 
     usual = signal.signal(signal.SIGINT, interrupt)
     try:
@@ -121,19 +128,26 @@ def _seeing_it_through(directory: ClusterDirectory) -> Iterator[None]:
 
 def _start_supervisor(directory: ClusterDirectory, state: State) -> None:
     state.save(directory)
-    child = start_detached([sys.executable, "-P", "-m", "xce.local.supervisor"], directory, "supervisor")
+    child = None
     try:
+        with _seeing_it_through(directory):
+            command = [sys.executable, "-P", "-m", "xce.local.supervisor"]
+            child = start_detached(command, directory, "supervisor")
         _wait(lambda: "supervisor" in load_state(directory).running() or child.poll() is not None, None)
     except BaseException:
-        child.terminate()
-        child.wait()
+        if child:
+            child.terminate()
+            child.wait()
         raise
 
 
 def _wait_until_ready(directory: ClusterDirectory, deaths_allowed: int) -> Status:
+    """Return once every daemon serves, or the scheduler has said why it cannot."""
     deadline = time.monotonic() + READY_TIMEOUT_S
     while time.monotonic() < deadline:
         status = _status(directory)
+        if status and status.scheduler_fault:
+            return status
         state = load_state(directory)
         running = state.running()
         if status and status.scheduler_connected and "worker" in running:
