@@ -13,6 +13,7 @@ from xce.core.events import ConfigUpdate, HostPush, JobsPush, JobStateChange, Ru
 from xce.core.reasons import Cause
 from xce.core.snapshot import PickerState
 from xce.core.specs import HostSpec, JobSpec, JobState
+from xce.errors import InputError
 from xce.live import driver as driver_module
 from xce.live import forecasts
 from xce.live.driver import Driver
@@ -28,7 +29,7 @@ from xce.wire.messages import Done, Refusal
 from xce.wire.queries import Answer, FindObstacle, FindReasons, FindUsage, Query
 from xce.wire.requests import Why
 from xce.wire.route import Disconnected
-from xce.wire.scheduling import CaughtUp, Checkpoint, Decisions, Events, Resync
+from xce.wire.scheduling import CaughtUp, Checkpoint, Decisions, Events, Resync, Stalled
 
 HOST = HostPush((HostSpec("a", 1),))
 
@@ -151,6 +152,20 @@ async def test_time_never_goes_back_and_run_windows_are_renewed(driver, monkeypa
     assert [session.now_ns - now_ns for session in sessions[:3]] == [HOUR_NS, HOUR_NS, 40 * DAY_NS]
     (window,) = [event for session in sessions for event in session.events if isinstance(event, RunWindow)]
     assert window.spans_ns[0][1] > now_ns + 40 * DAY_NS
+
+
+@in_event_loop
+async def test_a_scheduler_that_cannot_start_says_why_and_fails_when_no_config_comes(driver, monkeypatch):
+    monkeypatch.setattr("xce.live.stalling.STALL_S", 0)
+    loop = asyncio.get_running_loop()
+    ours, theirs = [(await loop.create_connection(Link, sock=end))[1] for end in socket.socketpair()]
+    ours.send(Resync(()))
+    ours.send(Events(1, [ConfigUpdate(Config("nobody"))]))
+    with pytest.raises(InputError, match="unknown picker"):
+        await driver.converse(theirs)
+    assert "nobody" in (await Controller(ours).expect(Stalled)).fault
+    for link in (ours, theirs):
+        link.close()
 
 
 @in_event_loop

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 
 import pytest
 
@@ -16,6 +17,7 @@ from xce.plugins import load_registry
 from xce.replay.entries import SessionSummary, SnapshotEntry
 from xce.replay.reader import Recording
 from xce.sim.replay import Replay
+from xce.units import HOUR_NS
 
 CAP_BYTES = 128 << 10
 
@@ -57,7 +59,7 @@ def replayed_sessions(path):
 
 
 def size_of(folder):
-    return sum(path.stat().st_size for path in folder.iterdir())
+    return sum(path.stat().st_size for path in folder.rglob("*.replay"))
 
 
 @pytest.fixture
@@ -179,6 +181,17 @@ def test_the_flight_recorder_keeps_the_file_that_ended_in_a_crash(tmp_path):
     assert replayed_sessions(path) == 10
     assert size_of(tmp_path / "flight") <= CAP_BYTES
     assert replayed_sessions(tmp_path / "flight") > 10
+
+
+def test_the_flight_folder_still_replays_after_a_restart_with_the_clock_set_back(tmp_path):
+    Scheduler(tmp_path, CAP_BYTES, now_ns=time.time_ns() + HOUR_NS).work(5)
+    scheduler = Scheduler(tmp_path, CAP_BYTES, now_ns=time.time_ns())
+    scheduler.work(2)
+    scheduler.control("status")
+    aside = tmp_path / "flight" / flight.SET_ASIDE_FOLDER
+    assert (replayed_sessions(tmp_path / "flight"), replayed_sessions(aside)) == (4, 10)
+    scheduler.work(300)
+    assert size_of(tmp_path / "flight") <= CAP_BYTES
 
 
 def test_the_flight_recorder_comes_back_after_a_full_disk(tmp_path, fill_disk, monkeypatch):

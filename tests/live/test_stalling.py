@@ -63,6 +63,17 @@ def test_the_cause_is_shown_nothing_starts_and_a_working_config_ends_it(tmp_path
             assert cluster.wait(cluster.submit("true")).state == "done"
 
 
+def test_cancelling_the_job_that_trips_a_picker_starts_the_scheduler_again(tmp_path):
+    write_files(tmp_path, "def key(self, job): return 1 // (13 - job.priority)")
+    with LiveCluster(tmp_path).start(config=MINE, scheduler_args=["--plugin=mine.py"]) as cluster:
+        poison, other = cluster.submit("true", priority=13), cluster.submit("true")
+        assert cluster.daemons["scheduler"].wait(60) == 1
+        cluster.restart("scheduler")
+        assert "ZeroDivisionError" in stalled(cluster)
+        cluster.cancel(poison)
+        assert cluster.wait(other).state == "done"
+
+
 def test_a_config_that_could_not_be_started_from_is_not_stored(tmp_path):
     write_files(tmp_path, RAISES)
     with LiveCluster(tmp_path).start(scheduler_args=["--plugin=mine.py"]) as cluster:

@@ -25,6 +25,7 @@ from xce.live.answers import Answerer
 from xce.live.recordings import Recordings
 from xce.live.stalling import stall
 from xce.replay.entries import SessionSummary
+from xce.times import format_time
 from xce.units import SECOND_NS
 from xce.wire.link import Link
 from xce.wire.messages import Message
@@ -33,6 +34,7 @@ from xce.wire.route import Disconnected
 from xce.wire.scheduling import CaughtUp, Checkpoint, Decisions, Events, Resync
 
 CHECKPOINT_S: Final = 2.0
+CLOCK_STEP_NS: Final = 60 * SECOND_NS  # a smaller step back is not worth a warning
 IDLE_S: Final = 0.1  # of quiet, before the last session's outcome is flushed
 
 log = logging.getLogger("xce.scheduler")
@@ -44,6 +46,7 @@ class Driver:
         self._recordings = recordings
         self._core = Core(registry)
         self._now_ns = 0
+        self._clock_behind = False
         self._events: list[Event] = []
         self._arrived_ns = 0  # of the first of them, on the monotonic clock
         self._sequence = 0
@@ -172,7 +175,15 @@ class Driver:
         return min(self._core.next_wake_ns(), self._renew_windows_ns)
 
     def _read_clock(self) -> int:
-        self._now_ns = max(self._now_ns, time.time_ns())
+        wall_ns = time.time_ns()
+        was_behind, self._clock_behind = self._clock_behind, self._now_ns - wall_ns > CLOCK_STEP_NS
+        if self._clock_behind and not was_behind:
+            log.warning(
+                "the clock has been set back, so begin times and run windows see %s until it catches up; "
+                "restart the scheduler to follow it now",
+                format_time(self._now_ns),
+            )
+        self._now_ns = max(self._now_ns, wall_ns)
         return self._now_ns
 
     def _run_session_if_due(self, link: Link) -> None:

@@ -2,7 +2,7 @@
 
 Its folder stays under a cap. The oldest files go first, but those that ended in a crash are kept while
 they fill no more than half of it. It deletes only files that it named. After a failure it tries again,
-less and less often.
+less and less often. Files from before the clock was set back go into a subfolder, so the rest stay in order.
 """
 
 import logging
@@ -22,6 +22,7 @@ from xce.units import format_size
 
 FILES_PER_CAP: Final = 8
 MAX_FILES: Final = 1000
+SET_ASIDE_FOLDER: Final = "before-clock-change"
 FIRST_RETRY_S: Final = 2.0
 LAST_RETRY_S: Final = 600.0
 
@@ -34,6 +35,7 @@ class _File(NamedTuple):
     path: str
     size: int
     crashed: bool
+    end_ns: int
 
 
 class FlightRecorder(Tape):
@@ -69,8 +71,8 @@ class FlightRecorder(Tape):
 
     def _begin_file(self, core: Core) -> None:
         os.makedirs(self._folder, mode=0o700, exist_ok=True)
-        names = sorted(name for name in os.listdir(self._folder) if _NAME.fullmatch(name))
-        number = int(names[-1].split("-")[1]) + 1 if names else 1
+        earlier = self._earlier_files(max(core.now_ns, time.time_ns()))
+        number = int(os.path.basename(earlier[-1].path).split("-")[1]) + 1 if earlier else 1
         path = os.path.join(
             self._folder, time.strftime(f"flight-{number:09}-%Y%m%dT%H%M%SZ.replay", time.gmtime())
         )
@@ -79,13 +81,26 @@ class FlightRecorder(Tape):
         self._roll_bytes = snapshot_bytes + max(snapshot_bytes, self._share_bytes)
         # The session that fills a file runs past the mark, and the next file begins before any is deleted.
         room_bytes = self._roll_bytes + self._share_bytes + snapshot_bytes
-        earlier = [_examine(os.path.join(self._folder, name)) for name in names]
         if room_bytes > self._cap_bytes * 3 // 4:
             os.unlink(path)
             self._trim(earlier, self._cap_bytes)
             needed = format_size((8 * snapshot_bytes >> 20) + 1)
             raise XceError(f"the cluster has outgrown the cap; raise --flight-recorder to {needed} or more")
         self._trim(earlier, self._cap_bytes - room_bytes)
+
+    def _earlier_files(self, now_ns: int) -> list[_File]:
+        """Return the files in the order written, once any that end after `now_ns` have been set aside."""
+        aside = os.path.join(self._folder, SET_ASIDE_FOLDER)
+        files = _files_in(aside) if os.path.isdir(aside) else []
+        for file in _files_in(self._folder):
+            path = file.path
+            if file.end_ns > now_ns:
+                log.warning("the clock has been set back since %s was written; moving it to %s", path, aside)
+                path = os.path.join(aside, os.path.basename(path))
+                os.makedirs(aside, mode=0o700, exist_ok=True)
+                os.rename(file.path, path)
+            files.append(file._replace(path=path))
+        return sorted(files, key=lambda file: os.path.basename(file.path))
 
     def _trim(self, files: list[_File], limit_bytes: int) -> None:
         crashes = _newest([file for file in files if file.crashed], limit_bytes // 2, MAX_FILES // 2)
@@ -99,12 +114,16 @@ class FlightRecorder(Tape):
                 os.unlink(file.path)
 
 
+def _files_in(folder: str) -> list[_File]:
+    return [_examine(os.path.join(folder, name)) for name in os.listdir(folder) if _NAME.fullmatch(name)]
+
+
 def _examine(path: str) -> _File:
     try:
-        crashed = not RecordingFile(path).ended
+        file = RecordingFile(path)
     except InputError:
-        crashed = False
-    return _File(path, os.path.getsize(path), crashed)
+        return _File(path, os.path.getsize(path), False, 0)
+    return _File(path, os.path.getsize(path), not file.ended, file.last_seal.now_ns)
 
 
 def _newest(files: list[_File], limit_bytes: int, limit_count: int) -> set[_File]:
