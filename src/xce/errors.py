@@ -1,5 +1,8 @@
 """The errors that users see. A message names the cause and says what to do next."""
 
+INTERRUPTED = 130  # the exit status, as a shell reports SIGINT
+READER_LEFT = 141  # and SIGPIPE: unlike 1, it cannot be taken for a negative answer
+
 
 class XceError(Exception):
     """A failure that a command reports as a message and an exit status, with no traceback."""

@@ -3,11 +3,11 @@
 import click
 
 from xce.cli.arguments import complete_host
-from xce.cli.base import json_option, printable, warn
-from xce.cli.tables import print_json
+from xce.cli.base import json_option, warn
 from xce.client import Client, InputError
 from xce.config.cluster import Cluster, dump_cluster, load_cluster, parse_toml
 from xce.config.hostnames import collect_hosts, expand_hosts
+from xce.terminal import print_json, printable
 from xce.units import counted
 
 

@@ -9,11 +9,10 @@ from typing import Any, NoReturn
 import click
 
 import xce
-from xce.errors import XceError
+from xce.errors import INTERRUPTED, READER_LEFT, XceError
+from xce.terminal import printable
 
 HELP_OPTIONS = {"help_option_names": ["-h", "--help"]}
-INTERRUPTED = 130  # as a shell reports SIGINT
-READER_LEFT = 141  # and SIGPIPE: unlike 1, it cannot be taken for a negative answer
 PATH = click.Path(readable=False)  # the shell completes it, and whoever opens it checks it
 
 version_option = click.version_option(
@@ -89,13 +88,6 @@ def run(command: click.Command) -> NoReturn:
 
 def warn(message: str) -> None:
     click.echo(f"warning: {printable(message)}", err=True)
-
-
-def printable(text: str) -> str:
-    """Return text with its control characters, other than newlines, spelled out so no terminal obeys them."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def _fail(message: str, status: int) -> NoReturn:

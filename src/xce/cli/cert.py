@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from xce.cli.base import PATH, json_option, printable
-from xce.cli.tables import print_json, print_table
+from xce.cli.base import PATH, json_option
 from xce.directory import ClusterDirectory
 from xce.errors import InputError, XceError
+from xce.terminal import print_json, print_table, printable
 from xce.tls.identity import DEFAULT_DAYS, Role
 
 if TYPE_CHECKING:

@@ -7,10 +7,12 @@ from typing import Any
 import click
 
 from xce.cli.arguments import DURATION, PRIORITY, complete_queue, job_argument, jobs_argument
-from xce.cli.base import INTERRUPTED, printable, warn
+from xce.cli.base import warn
 from xce.client import Client, JobState, XceError
 from xce.client.client import ACTIVE
 from xce.client.wording import describe_state
+from xce.errors import INTERRUPTED
+from xce.terminal import printable
 from xce.units import counted
 from xce.wire.requests import Changed
 

@@ -16,11 +16,11 @@ from pathlib import Path
 
 import click
 
-from xce.cli.base import printable
 from xce.client import Client, JobInfo, JobState, XceError
 from xce.client.client import ACTIVE
 from xce.client.scripts import find_program
 from xce.local.supervisor import program
+from xce.terminal import printable
 from xce.units import SECOND_NS
 
 SLOTS = 8

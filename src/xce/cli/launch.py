@@ -35,7 +35,8 @@ def _launch(name: str) -> None:
 
 
 def _run(name: str) -> None:
-    from xce.cli.base import INTERRUPTED, run
+    from xce.cli.base import run
+    from xce.errors import INTERRUPTED
 
     try:
         run(getattr(import_module(f"xce.cli.{name}"), name))

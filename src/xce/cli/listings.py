@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from xce.cli.arguments import complete_job, job_argument, parse_ids
 from xce.cli.base import Bounded, json_option
-from xce.cli.tables import print_json, print_json_list, print_table, print_wrapped
 from xce.client import Client, JobInfo, JobState
 from xce.client.wording import describe_state, full_name
+from xce.terminal import print_json, print_json_list, print_table, print_wrapped
 from xce.times import format_time
 from xce.units import SECOND_NS, format_duration
 from xce.wire.requests import ListJobs

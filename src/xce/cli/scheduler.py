@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from xce.cli.base import json_option, printable, warn
-from xce.cli.tables import print_json
+from xce.cli.base import json_option, warn
 from xce.client import Client
 from xce.errors import InputError, XceError
+from xce.terminal import print_json, printable
 from xce.times import last_of_second
 from xce.units import counted, format_size
 from xce.wire.administration import RecordStatus

@@ -9,10 +9,11 @@ from click.core import ParameterSource
 
 from xce.arrays import parse_array
 from xce.cli.arguments import DURATION, PRIORITY, Checked, complete_job, complete_queue, parse_ids
-from xce.cli.base import PATH, Bounded, printable, warn
+from xce.cli.base import PATH, Bounded, warn
 from xce.client import Client, InputError
 from xce.client.scripts import find_program, read_script
 from xce.core.specs import MAX_SLOTS
+from xce.terminal import printable
 from xce.times import parse_time
 from xce.units import counted, format_duration, format_size, parse_duration, parse_size
 

@@ -8,12 +8,11 @@ import logging
 from collections.abc import Sequence
 from contextlib import closing
 
-from xce.cli.base import INTERRUPTED
 from xce.core.decisions import Decision
 from xce.core.engine import Core
 from xce.core.events import Event
 from xce.core.specs import NEVER
-from xce.errors import PickerError
+from xce.errors import INTERRUPTED, PickerError
 from xce.pickers.registry import Registry
 from xce.replay.entries import Session
 from xce.replay.history import History

@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from xce.cli.base import printable
-from xce.cli.tables import format_table
 from xce.core.decisions import Decision
 from xce.core.events import Event
 from xce.replay.describe import describe
+from xce.terminal import format_table, printable
 from xce.times import format_instant
 
 log = logging.getLogger("xce.sim")

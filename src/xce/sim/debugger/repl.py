@@ -9,8 +9,6 @@ from inspect import cleandoc
 
 import click
 
-from xce.cli.base import printable
-from xce.cli.tables import print_json, print_table
 from xce.core.engine import Core
 from xce.core.events import JobsPush
 from xce.core.specs import NEVER
@@ -28,6 +26,7 @@ from xce.sim.story.remedies import find_remedies
 from xce.sim.story.telling import tell, tell_remedies, waited_ns
 from xce.sim.verify import describe_hang
 from xce.sim.words import split_line, whole_number
+from xce.terminal import print_json, print_table, printable
 from xce.times import format_time, last_of_second, parse_time
 from xce.units import DAY_NS, SECOND_NS, counted, format_duration, parse_duration
 from xce.wording import suggest

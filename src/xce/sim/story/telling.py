@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from textwrap import wrap
 
-from xce.cli.tables import format_table
 from xce.replay.describe import describe_job
 from xce.sim.console import first_rows
 from xce.sim.story.life import Moment, Story
 from xce.sim.story.remedies import Remedies
+from xce.terminal import format_table
 from xce.times import format_time
 from xce.units import counted, format_duration
 

@@ -1,6 +1,6 @@
 import pytest
 
-from xce.cli.tables import format_table, print_json, print_json_list
+from xce.terminal import format_table, print_json, print_json_list
 
 
 @pytest.mark.parametrize("count", [0, 1, 2001])

@@ -1,4 +1,4 @@
-"""The one way that commands print a table or JSON.
+"""The one way to print a table, JSON, or text that came from users.
 
 Listings must start quickly and may have a million rows, so tables are plain padded text. On a
 terminal, or if `COLUMNS` is set, the columns that may be cut are cut to fit; in a pipe nothing is lost.
@@ -12,11 +12,16 @@ from itertools import islice
 import click
 import msgspec
 
-from xce.cli.base import printable
-
 _GAP = "  "
 _JSON_BATCH = 1_000
 _NARROWEST_CUT = 8
+
+
+def printable(text: str) -> str:
+    """Return text with its control characters, other than newlines, spelled out so no terminal obeys them."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def print_json(value: object) -> None:
