@@ -1,4 +1,4 @@
-"""What the benchmarks share. Rivals run in alternation, so that a ratio comes from one state of the machine."""
+"""What the benchmarks share. Rivals run in alternation, so that a ratio comes from one run."""
 
 import statistics
 import subprocess

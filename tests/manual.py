@@ -15,7 +15,7 @@ def blocks(page, language):
 
 
 def commands(page):
-    """Return the `$ ` lines of the page's console blocks, with their continuation lines and here-documents."""
+    """Return the `$ ` lines of the console blocks, with continuation lines and here-documents."""
     command = r"^\$ ([^\n]*<<-?'?(\w+)'?[^\n]*\n.*?^\2$|(?:[^\n]*\\\n)*[^\n]*)"
     return [
         match[1]
