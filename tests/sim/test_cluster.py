@@ -1,7 +1,10 @@
+import pytest
+
 from tests.core.bench import URGENT_PREEMPTS, Bench, ended, host, job
 from xce.core.config import QueueConfig
 from xce.core.events import HostLoss
 from xce.core.specs import JobState
+from xce.errors import InputError
 from xce.sim.cluster import SimulatedCluster
 from xce.units import HOUR_NS, SECOND_NS
 
@@ -53,3 +56,8 @@ def test_a_lost_host_and_a_cancel_end_jobs_early():
     cluster.add_event(20, ended(2, JobState.CANCELLED))
     cluster.run()
     assert (cluster.start_ns, cluster.end_ns) == ([0, 0, 20], [10, 20, 120])
+
+
+def test_running_out_of_simulated_time_is_said():
+    with pytest.raises(InputError, match="job 15 would end after the year 2115"):
+        Bench(host("a", 1)).simulate(*((job(n), 3650 * 86400) for n in range(1, 20)))

@@ -144,8 +144,8 @@ class Core:
         self.windows.spans.update(internal.windows)
         self.windows.open_queues(snapshot.now_ns)
         closed, lost = set(snapshot.closed_hosts), set(snapshot.lost_hosts)
-        for spec in snapshot.hosts:
-            self.hosts.set_state(self.hosts.push(spec), spec.name in closed, spec.name in lost)
+        for host in self.hosts.push(snapshot.hosts):
+            self.hosts.set_state(host, host.name in closed, host.name in lost)
         saving.load(self.ledger, snapshot.jobs, snapshot.running, internal.ledger)
         self.session.plan.blocked.extend(self.ledger.jobs[job_id] for job_id in internal.blocked)
 
@@ -230,7 +230,7 @@ class Core:
 
     def _push_hosts(self, event: HostPush) -> None:
         had_private = self.hosts.private > 0
-        self._drop_claims([self.hosts.push(spec) for spec in event.hosts])
+        self._drop_claims(self.hosts.push(event.hosts))
         if had_private != (self.hosts.private > 0):  # classes now tell users apart, or need not
             self._reconfigure(self.config)
 

@@ -4,7 +4,7 @@ That order is: the fewest GPUs, then the fewest free slots, then the name. It pa
 whole hosts free, and spares GPU hosts for the jobs that need them.
 """
 
-from bisect import bisect
+from collections.abc import Sequence
 from typing import Final
 
 from xce.core.resources import Demand, Holding, Host, Placement
@@ -23,17 +23,20 @@ class Hosts:
         self.version = 0  # counts changes to what the cluster has in all
         self.private = 0  # how many run one user's jobs alone
 
-    def push(self, spec: HostSpec) -> Host:
-        host = self.by_name.get(spec.name) or self._add(spec.name)
-        self.set_state(host, closed=host.closed, lost=True)
-        self.private += (ONLY_USER in spec.attributes) - (ONLY_USER in host.spec.attributes)
-        host.resize(spec)
-        self.set_state(host, closed=host.closed, lost=False)
-        return host
+    def push(self, specs: Sequence[HostSpec]) -> list[Host]:
+        self._add([spec.name for spec in specs])
+        hosts = [self.by_name[spec.name] for spec in specs]
+        for host, spec in zip(hosts, specs, strict=True):
+            self.set_state(host, closed=host.closed, lost=True)
+            self.private += (ONLY_USER in spec.attributes) - (ONLY_USER in host.spec.attributes)
+            host.resize(spec)
+            self.set_state(host, closed=host.closed, lost=False)
+        return hosts
 
     def named(self, name: str) -> Host:
         """Return a host. One that has never joined counts as lost."""
-        return self.by_name.get(name) or self._add(name)
+        self._add([name])
+        return self.by_name[name]
 
     def set_state(self, host: Host, closed: bool, lost: bool) -> None:
         self.available_slots -= host.total.slots * host.available()
@@ -102,14 +105,17 @@ class Hosts:
                 high = middle
         return low
 
-    def _add(self, name: str) -> Host:
-        host = self.by_name[name] = Host(HostSpec(name, 0))
-        host.lost = True
-        first = bisect(self.by_rank, name, key=_name)
-        self.by_rank.insert(first, host)
-        for rank in range(first, len(self.by_rank)):
-            self.by_rank[rank].rank = rank
-        return host
+    def _add(self, names: list[str]) -> None:
+        known = len(self.by_rank)
+        for name in names:
+            if name not in self.by_name:
+                host = self.by_name[name] = Host(HostSpec(name, 0))
+                host.lost = True
+                self.by_rank.append(host)
+        if len(self.by_rank) > known:
+            self.by_rank.sort(key=_name)
+            for rank, host in enumerate(self.by_rank):
+                host.rank = rank
 
     def _refile(self, host: Host) -> None:
         slots = max(host.free.slots, 0) if host.available() else 0

@@ -16,7 +16,9 @@ from xce.config.windows import window_events
 from xce.core.decisions import Cancel, Decision, Dispatch, Preempt
 from xce.core.engine import Core
 from xce.core.events import ConfigUpdate, Event, HostLoss, JobsPush, JobStateChange, QueueUpdate
+from xce.core.jobs import FAR
 from xce.core.specs import NEVER, JobSpec, JobState, RunningJob, Share
+from xce.errors import InputError
 from xce.units import DAY_NS
 
 Observer = Callable[[int, list[Event], list[Decision]], None]
@@ -219,8 +221,10 @@ class SimulatedCluster:
         state = self._outcomes.get(job_id, DONE) if self._outcomes else DONE
         if 0 < limit_ns < run_ns:
             run_ns, state = limit_ns, TIMEOUT
+        if start_ns + run_ns >= FAR:
+            raise InputError(f"job {job_id} would end after the year 2115, where simulated time ends")
         self.start_ns[row] = start_ns
-        run = Run(row, job_id, min(start_ns + run_ns, NEVER), state, shares)
+        run = Run(row, job_id, start_ns + run_ns, state, shares)
         low, high = 0, len(self._runs)
         while low < high:
             middle = (low + high) >> 1

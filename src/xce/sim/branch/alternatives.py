@@ -11,7 +11,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from xce.config.cluster import Cluster, load_cluster
-from xce.config.hostnames import expand_hosts
+from xce.config.hostnames import MAX_HOSTS, expand_hosts
 from xce.config.hosts import read_host, write_host
 from xce.config.section import Section, Table
 from xce.config.settings import apply_setting, assign
@@ -41,6 +41,7 @@ class Arguments:
         self.folder = folder
         self.plain = [word for word in words if "=" not in word]
         self.options: dict[str, str] = {}
+        self.host_count = 0
         for word in words:
             key, equals, value = word.partition("=")
             key = key if "." in key else key.lower().lstrip("-")  # the site's own names keep their case
@@ -62,7 +63,9 @@ class Arguments:
             )
 
     def hosts(self) -> list[str]:
-        return expand_hosts(",".join(self.plain))
+        names = expand_hosts(",".join(self.plain))
+        self.host_count = len(names)
+        return names
 
     def job_ids(self) -> list[int]:
         return [
@@ -93,16 +96,22 @@ def load_alternatives(path: str, recording: Recording) -> list[Alternative]:
 
 def parse_alternatives(lines: Iterable[str], path: str, recording: Recording) -> list[Alternative]:
     alternatives = []
+    host_count = 0
     for number, line in enumerate(lines, 1):
         where = f"{path}, line {number}"
         with blaming(where):
             if words := split_line(line, MAX_LINE_CHARACTERS):
-                at_ns, action = _parse_line(words, os.path.dirname(path), recording)
-                alternatives.append(Alternative(at_ns, where, action))
+                at_ns, name, rest = _parse_line(words, recording)
+                arguments = Arguments(rest, os.path.dirname(path))
+                alternatives.append(Alternative(at_ns, where, _ACTIONS[name](arguments)))
+                host_count += arguments.host_count
+                if host_count > MAX_HOSTS:
+                    raise InputError(f"the lines together may name {MAX_HOSTS:,} hosts; use fewer")
     return sorted(alternatives, key=lambda alternative: alternative.at_ns)
 
 
-def _parse_line(words: list[str], folder: str, recording: Recording) -> tuple[int, Action]:
+def _parse_line(words: list[str], recording: Recording) -> tuple[int, str, list[str]]:
+    """Return a line's time, its action's name, and the words after that."""
     names = [word.lower().replace("_", "-") for word in words]
     index = next((index for index, name in enumerate(names) if name in _ACTIONS), None)
     if index is None:
@@ -116,7 +125,7 @@ def _parse_line(words: list[str], folder: str, recording: Recording) -> tuple[in
         raise InputError(
             f"{format_time(at_ns)} is before the recording, which begins at {format_time(start_ns)}"
         )
-    return max(at_ns, start_ns), _ACTIONS[names[index]](Arguments(words[index + 1 :], folder))
+    return max(at_ns, start_ns), names[index], words[index + 1 :]
 
 
 def _add_host(arguments: Arguments) -> Action:
