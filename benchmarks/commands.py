@@ -23,7 +23,7 @@ def main(cluster):
         "why": [pending],
         "wait": [done],
         "logs": [done],
-        "hold": [pending],
+        "modify": [pending, "--priority", "1"],
         "hosts": [],
         "queues": [],
     }

@@ -1,5 +1,6 @@
 """What the benchmarks share. Rivals run in alternation, so that a ratio comes from one run."""
 
+import signal
 import statistics
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from pathlib import Path
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 SMALL = "--small" in sys.argv  # tiny inputs and one round: checks that a benchmark works, measures nothing
 ROUNDS = 1 if SMALL else 3
+signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # so that a scratch cluster is stopped
 
 TRACES = {
     "KTH-SP2": ("KTH-SP2-1996-2.1-cln.swf.gz", 100),

@@ -19,6 +19,7 @@ import psutil
 
 from benchmarks.harness import ROUNDS, SMALL, report, seconds
 from tests.cluster import LiveCluster
+from tests.waiting import wait_until
 from xce.client import Client, JobState
 
 SLOTS = 64
@@ -94,12 +95,16 @@ def measure_hyperqueue(folder):
         def run(*jobs):
             client.wait_for_jobs([client.submit(each) for each in jobs])
 
+        def read_clock(path):  # `wait_for_jobs` polls once a second, which is too slow for many probes
+            client.submit(job(CLOCK, 1, str(path)))
+            wait_until(lambda: path.exists() and path.read_text())
+
         run(job(["/bin/true"], 1))
         array, singles = job(["/bin/true"], TASKS), [job(["/bin/true"], 1) for _ in range(SINGLES)]
         return {
             "array": TASKS / seconds(lambda: run(array)),
             "singles": SINGLES / seconds(lambda: run(*singles)),
-            "latency": submit_to_start_ms(lambda path: run(job(CLOCK, 1, str(path))), folder),
+            "latency": submit_to_start_ms(read_clock, folder),
         }
 
 
