@@ -1,11 +1,13 @@
-"""A live cluster's throughput and latency, beside a bare `posix_spawn` loop and HyperQueue.
+"""A live cluster's throughput and latency, beside a bare `posix_spawn` loop, HyperQueue and Slurm.
 
 HyperQueue takes part if `pip install hyperqueue` has been run. It listens on every address, so it runs
-only in a network namespace that has nothing but loopback. What recording costs is in `recording`.
+only in a network namespace that has nothing but loopback. Slurm takes part if it is installed and this
+runs as root. What recording costs is in `recording`.
 """
 
 import json
 import os
+import shutil
 import socket
 import statistics
 import subprocess
@@ -17,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import ROUNDS, SMALL, report, seconds
+from benchmarks.harness import ROUNDS, SHARED, SMALL, report, seconds
 from tests.cluster import LiveCluster
 from tests.waiting import wait_until
 from xce.client import Client, JobState
@@ -118,6 +120,21 @@ def hyperqueue_in_a_namespace():
     return json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
 
 
+def slurm_singles_per_s():
+    """Time single `sbatch` calls on the reference's throwaway Slurm, which has a namespace of its own."""
+    script, jobs = ["bash", SHARED / "reference" / "slurm-loopback.sh"], SINGLES // 4
+    submit = f"for _ in $(seq {jobs}); do sbatch --quiet --output=/dev/null --wrap=/bin/true; done"
+    drain = 'while [ -n "$(squeue --noheader)" ]; do sleep 0.1; done'
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            subprocess.run([*script, "start", folder], check=True, stdout=subprocess.DEVNULL)
+            return jobs / seconds(
+                [*script, "run", folder, "timeout", "120", "sh", "-c", f"{submit}; {drain}"]
+            )
+        finally:
+            subprocess.run([*script, "stop", folder], check=True)
+
+
 def main(folder):
     bare, ours, theirs = [], [], []
     with LiveCluster(folder).start(slots=SLOTS) as cluster, Client(cluster.directory.path) as client:
@@ -134,7 +151,7 @@ def main(folder):
             "singles",
             f"{SINGLES:,} single submissions, until all have ended",
             "jobs/s",
-            "10x Slurm's 62 to 78",
+            "",
         ),
         ("latency", "submit to start, from a connected client", "ms", "under HyperQueue's"),
     ):
@@ -148,6 +165,11 @@ def main(folder):
             report(
                 "  HyperQueue, with no journal", f"{rival:,.1f} {unit}; XCE's is {figure / rival:.2f}x that"
             )
+    if shutil.which("slurmctld") and os.geteuid() == 0 and SHARED.is_dir():
+        rival, figure = slurm_singles_per_s(), statistics.median(figures["singles"] for figures in ours)
+        report(
+            "single submissions to Slurm", f"{rival:,.1f} jobs/s; XCE's is {figure / rival:.1f}x that", "10x"
+        )
 
 
 if __name__ == "__main__":

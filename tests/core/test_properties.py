@@ -2,15 +2,17 @@
 
 import os
 from collections import Counter
+from random import Random
 
 import pytest
 
+from tests.core.bench import Bench, ended, host, job
 from tests.core.naive import UNLIMITED, NaiveCore, split
 from xce.core import queries
 from xce.core.config import Backfill
 from xce.core.decisions import Dispatch
 from xce.core.engine import Core
-from xce.core.events import DecisionRefused, JobStateChange
+from xce.core.events import ConfigUpdate, DecisionRefused, HostClose, HostPush, JobsPush, JobStateChange
 from xce.core.forecast import forecast
 from xce.core.jobs import ANY_LIMIT
 from xce.core.resreq import parse_resreq
@@ -46,10 +48,10 @@ def test_the_core_decides_as_the_naive_loop_and_delays_no_reservation(scenarios)
 def test_nothing_is_ever_overcommitted(scenarios):
     for scenario in scenarios:
         totals = Counter({("", "licence"): 3})
-        for host in scenario.hosts:
-            totals.update({(host.name, name): amount for name, amount in host.resources.items()})
-            totals.update({(host.name, "slots"): host.slots})
-            totals.update((host.name, device) for device in range(host.resources["gpus"]))
+        for spec in scenario.hosts:
+            totals.update({(spec.name, name): amount for name, amount in spec.resources.items()})
+            totals.update({(spec.name, "slots"): spec.slots})
+            totals.update((spec.name, device) for device in range(spec.resources["gpus"]))
         holding, dispatches = {}, 0
         for _, events, decisions in play(scenario, Core(built_in_registry())):
             for event in events:
@@ -119,3 +121,24 @@ def test_queries_answer_for_every_pending_job_and_change_nothing(backfill):
                 outlook = forecast(Core.restore(before, registry), max(pending), core.now_ns)
                 assert (outlook.start_ns is None) == bool(outlook.unknown_because)
             assert core.snapshot() == before
+
+
+@pytest.mark.parametrize("backfill", ["greedy", "easy"])
+def test_jobs_that_span_many_hosts_are_placed_as_by_the_naive_loop(backfill):
+    draw = Random(backfill)
+    hosts = [host(f"n{number}", draw.choice([2, 3]), gpus=number % 7 // 6) for number in range(60)]
+    bench, naive, running, widest = Bench(*hosts, backfill=backfill), NaiveCore(), [], 0
+    naive.push(ConfigUpdate(bench.core.config))
+    naive.push(HostPush(tuple(hosts)))
+    for second in range(1, 40):
+        spec = job(second, draw.choice([1, 5, 61, 70, 90]), limit=draw.randint(5, 50), resreq="span[any]")
+        events = [JobsPush((spec,)), HostClose("n9", second < 20)]
+        if running and draw.random() < 0.8:
+            events.append(ended(running.pop(draw.randrange(len(running)))))
+        for event in events:
+            naive.push(event)
+        _, dispatches = split(bench.go(*events, at=second))
+        assert dispatches == naive.go(bench.core.now_ns)[1]
+        running += [dispatch.job_id for dispatch in dispatches]
+        widest = max([widest, *(len(dispatch.shares) for dispatch in dispatches)])
+    assert widest > 30

@@ -173,6 +173,12 @@ def test_a_file_that_would_change_nothing_is_refused(tmp_path, text, words):
         load_alternatives(str(tmp_path / "x"), Recording(record(tmp_path / "in", ONE_SLOT, SATURATED)))
 
 
+def test_the_hosts_of_all_lines_together_are_limited(tmp_path):
+    (tmp_path / "x").write_text("+10 add-host a[1-60000] slots=1\n+10 add-host b[1-60000] slots=1\n")
+    with pytest.raises(InputError, match="line 2: the lines together may name 100,000 hosts"):
+        load_alternatives(str(tmp_path / "x"), Recording(record(tmp_path / "in", ONE_SLOT, SATURATED)))
+
+
 def test_a_file_as_people_save_it_reads_the_same(tmp_path):
     path = record(tmp_path / "in", ONE_SLOT, SATURATED)
     (tmp_path / "clean").write_text("+10 add-host b like=a\n")

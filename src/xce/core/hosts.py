@@ -10,13 +10,15 @@ from typing import Final
 from xce.core.resources import Demand, Holding, Host, Placement
 from xce.core.specs import MAX_SLOTS, ONLY_USER, HostSpec
 
+_MANY: Final = 24  # hosts in one job
+
 
 class Hosts:
     def __init__(self) -> None:
         self.by_name: Final[dict[str, Host]] = {}  # in the order in which they first joined
         self.by_rank: Final[list[Host]] = []  # in the order of their names
         self.pool: Final = Host(HostSpec("", 0))
-        self.ordered: Final[list[Host]] = []  # those that are available and have a free slot
+        self.ordered: list[Host] = []  # those that are available and have a free slot
         self.free_slots = 0  # of `ordered`
         self.available_slots = 0  # in all, of the available hosts
         self.gained: Final[list[Host]] = []  # those that may have more to give than in the last session
@@ -54,7 +56,7 @@ class Hosts:
     def take(self, holdings: list[Holding]) -> None:
         for holding in holdings:
             holding.host.free.add(holding, -1)
-            self._refile(holding.host)
+        self._refile_all(holdings)
 
     def give_back(self, holdings: list[Holding]) -> None:
         for holding in holdings:
@@ -62,8 +64,8 @@ class Hosts:
             host.free.add(holding, 1)
             if holding.gpus is not None:
                 host.busy_gpus.difference_update(holding.gpus)
-            self._refile(host)
             self.gained.append(host)
+        self._refile_all(holdings)
 
     def gained_any_for(self, demand: Demand) -> bool:
         return any(demand.usable(host, host.free) > 0 for host in self.gained)
@@ -79,10 +81,7 @@ class Hosts:
 
     def sort(self, hosts: list[Host], demand: Demand) -> list[Host]:
         """Sort hosts by the demand's `order[...]`, then as `ordered` would if they were as free as now."""
-        count = len(self.by_rank)
-        keys = [(host.gpus * (MAX_SLOTS + 1) + host.free.slots) * count + host.rank for host in hosts]
-        keys.sort()
-        hosts = [self.by_rank[key % count] for key in keys]
+        hosts = self._in_default_order(hosts)
         for name, most_first in reversed(demand.order):
             _sort_by_free(hosts, name, most_first)
         return hosts
@@ -117,8 +116,36 @@ class Hosts:
             for rank, host in enumerate(self.by_rank):
                 host.rank = rank
 
+    def _refile_all(self, holdings: list[Holding]) -> None:
+        """Each move shifts the whole list, so for many hosts it is cheaper to build the list again."""
+        if len(holdings) < _MANY:
+            for holding in holdings:
+                self._refile(holding.host)
+            return
+        for holding in holdings:
+            self.free_slots -= holding.host.filed_slots
+            holding.host.filed_slots = 0
+        kept = self.ordered = [host for host in self.ordered if host.filed_slots]
+        merged: list[Host] = []
+        done = 0
+        for host in self._in_default_order([held.host for held in holdings if _offered_slots(held.host)]):
+            host.filed_slots = host.free.slots
+            self.free_slots += host.filed_slots
+            at = self.position(host.gpus, host.filed_slots, host.rank)
+            if at > done:
+                merged += kept[done:at]
+                done = at
+            merged.append(host)
+        self.ordered = merged + kept[done:] if merged else kept
+
+    def _in_default_order(self, hosts: list[Host]) -> list[Host]:
+        count = len(self.by_rank)
+        keys = [(host.gpus * (MAX_SLOTS + 1) + host.free.slots) * count + host.rank for host in hosts]
+        keys.sort()
+        return [self.by_rank[key % count] for key in keys]
+
     def _refile(self, host: Host) -> None:
-        slots = max(host.free.slots, 0) if host.available() else 0
+        slots = _offered_slots(host)
         self.free_slots += slots - host.filed_slots
         old = self.position(host.gpus, host.filed_slots, host.rank) if host.filed_slots else -1
         new = self.position(host.gpus, slots, host.rank) if slots else -1
@@ -130,6 +157,10 @@ class Hosts:
                 self.ordered.pop(old)
             if new >= 0:
                 self.ordered.insert(new, host)
+
+
+def _offered_slots(host: Host) -> int:
+    return max(host.free.slots, 0) if host.available() else 0
 
 
 def _name(host: Host) -> str:

@@ -61,10 +61,10 @@ class Plan:
         elif demand.slots > self._horizon_spare and self._any_slots_will_do(first):
             return None
         while True:  # each booking can only take more away, so the first refusal stands
-            self._book_until(2 * self._booked + 1)
-            holdings = self.place_now(demand, end_ns)
+            holdings = self.place_now(demand, end_ns) if self._booked else preferred
             if holdings is None or self._booked == len(self.blocked):
                 return holdings
+            self._book_until(10 * self._booked + 1)
 
     def book_blocked(self) -> None:
         if not self.strict:
