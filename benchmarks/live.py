@@ -126,6 +126,7 @@ def slurm_singles_per_s():
     submit = f"for _ in $(seq {jobs}); do sbatch --quiet --output=/dev/null --wrap=/bin/true; done"
     drain = 'while [ -n "$(squeue --noheader)" ]; do sleep 0.1; done'
     with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)  # munge refuses a socket that not everyone can reach
         try:
             subprocess.run([*script, "start", folder], check=True, stdout=subprocess.DEVNULL)
             return jobs / seconds(
