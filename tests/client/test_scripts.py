@@ -26,6 +26,10 @@ def test_a_script_saved_on_windows_is_the_same_script(save):
     assert read_script(save(b"\xef\xbb\xbf" + CLEAN.replace(b"\n", b"\r\n"))) == read_script(save(CLEAN))
 
 
+def test_a_script_whose_lines_end_in_carriage_returns_is_the_same_script(save):
+    assert read_script(save(CLEAN.replace(b"\n", b"\r"))) == read_script(save(CLEAN))
+
+
 def test_case_indentation_and_leading_empty_lines_do_not_matter(save):
     script = read_script(save(b"\n\n#!/bin/bash\n  #xce\t-n 2\n##XCE -n 3\n# XCE is a scheduler\n"))
     assert script.text.startswith(b"#!/bin/bash")

@@ -1,4 +1,5 @@
 from tests.core.bench import URGENT_PREEMPTS, Bench, ended, host, job
+from xce.core.config import QueueConfig
 from xce.core.decisions import Dispatch, Pend, Preempt
 from xce.core.events import DecisionRefused
 from xce.core.reasons import Cause, Reason
@@ -70,3 +71,14 @@ def test_a_licence_is_won_from_a_job_on_another_host():
     bench = Bench(host("a", 1), host("b", 2), queues=URGENT_PREEMPTS, resources={"matlab": 1})
     bench.go(job(1, resreq="rusage[matlab=1]"))
     assert victims(bench.go(job(2, 2, queue="urgent", resreq="rusage[matlab=1]"))) == [1]
+
+
+def test_a_job_that_started_earlier_in_the_same_session_may_be_a_victim():
+    bench = Bench(
+        host("a", 2),
+        host("b", 1),
+        queues=(QueueConfig("normal"), QueueConfig("urgent", preempts=("normal",))),
+    )
+    bench.go(job(1, 2))
+    jobs = job(2, 2, queue="urgent"), job(3), job(4, queue="urgent")
+    assert victims(bench.go(*jobs)) == [1, 3]

@@ -5,9 +5,10 @@ The exact minimum is a covering problem, so victims are gathered in two orders, 
 the youngest first; each set is cut to those that are needed, and the cheaper set wins.
 """
 
+from bisect import insort
 from typing import Final
 
-from xce.core.jobs import RUNNING, Hold, Job
+from xce.core.jobs import RUNNING, Hold, Job, Queue
 from xce.core.plan import Plan
 from xce.core.resources import Holding
 from xce.core.trial import Trial
@@ -21,42 +22,68 @@ class Displacement:
         self.work: Final = work
 
 
-def displace(job: Job, plan: Plan) -> Displacement | None:
-    queues = job.job_class.queue.preempts
-    now_ns = plan.now_ns
-    candidates = [
-        hold for hold in plan.holds.latest_first if hold.job.phase == RUNNING and hold.job.queue in queues
-    ]
-    if not candidates:
-        return None
-    plan.book_blocked()
-    candidates.sort(key=lambda hold: (_work(hold, now_ns), -hold.job.id))
-    by_work = _gather(job, plan, candidates)
-    if by_work is None:
-        return None
-    candidates.sort(key=lambda hold: _work(hold, now_ns) // hold.job.slots)
-    by_age = _gather(job, plan, candidates)
-    return by_age if by_age is not None and by_age.work < by_work.work else by_work
+class Candidates:
+    """The running jobs that one queue may displace, sorted once for all of its jobs in a session."""
+
+    def __init__(self, queue: Queue, plan: Plan) -> None:
+        self.queue: Final = queue
+        self._plan: Final = plan
+        now_ns = plan.now_ns
+        holds = [
+            hold
+            for hold in plan.holds.latest_first
+            if hold.job.phase == RUNNING and hold.job.queue in queue.preempts
+        ]
+        holds.sort(key=lambda hold: (_work(hold, now_ns), -hold.job.id))
+        self._leaving: Final = [hold for hold in holds if hold.preempted_by]
+        self._by_work: Final = holds[len(self._leaving) :]
+        self._by_age: Final = sorted(self._by_work, key=lambda hold: _work(hold, now_ns) // hold.job.slots)
+
+    def displace(self, job: Job) -> Displacement | None:
+        """Return whom the job displaces. The caller must then tell each of them to leave."""
+        if not (self._leaving or self._by_work):
+            return None
+        self._plan.book_blocked()
+        chosen = self._gather(job, self._by_work)
+        if chosen is None:
+            return None
+        by_age = self._gather(job, self._by_age)
+        if by_age is not None and by_age.work < chosen.work:
+            chosen = by_age
+        for victim in chosen.victims:
+            if not victim.preempted_by:
+                insort(self._leaving, victim, key=_highest_id_first)
+        return chosen
+
+    def _gather(self, job: Job, staying: list[Hold]) -> Displacement | None:
+        plan = self._plan
+        trial = Trial(plan.hosts, job.job_class.demand)
+        gathered: list[Hold] = []
+        holdings: list[Holding] | None = None
+        for group in (self._leaving, staying):
+            for hold in group:
+                if holdings is not None:
+                    break
+                if group is self._leaving or not hold.preempted_by:
+                    gathered.append(hold)
+                    trial.change(hold.holdings, 1)
+                    holdings = plan.place_in(trial, plan.now_ns, job.limit_ns)
+        found: Displacement | None = None
+        if holdings is not None:
+            victims = _needed(gathered, holdings, trial)
+            found = Displacement(victims, holdings, sum(_work(victim, plan.now_ns) for victim in victims))
+        trial.undo()
+        return found
+
+
+def _highest_id_first(hold: Hold) -> int:
+    return -hold.job.id
 
 
 def _work(hold: Hold, now_ns: int) -> int:
     if hold.preempted_by:
         return 0
     return hold.job.slots * (max(now_ns - hold.start_ns, 0) // SECOND_NS + 1)
-
-
-def _gather(job: Job, plan: Plan, candidates: list[Hold]) -> Displacement | None:
-    trial = Trial(plan.hosts, job.job_class.demand)
-    found: Displacement | None = None
-    for count, hold in enumerate(candidates, 1):
-        trial.change(hold.holdings, 1)
-        holdings = plan.place_in(trial, plan.now_ns, job.limit_ns)
-        if holdings is not None:
-            victims = _needed(candidates[:count], holdings, trial)
-            found = Displacement(victims, holdings, sum(_work(victim, plan.now_ns) for victim in victims))
-            break
-    trial.undo()
-    return found
 
 
 def _needed(victims: list[Hold], holdings: list[Holding], trial: Trial) -> list[Hold]:

@@ -14,7 +14,7 @@ from xce.core.decisions import Cancel, Decision, Dispatch, Pend, Preempt, Preemp
 from xce.core.jobs import ANY_LIMIT, FAR, Hold, Job, JobClass
 from xce.core.ledger import Ledger, shares_of
 from xce.core.plan import Plan
-from xce.core.preemption import Displacement, displace
+from xce.core.preemption import Candidates, Displacement
 from xce.core.reasons import Cause, Reason, reason
 from xce.core.resources import Holding
 from xce.core.specs import NEVER, JobState
@@ -38,6 +38,7 @@ class Session:
         self.jobs_tried = 0  # over all sessions: a count of work
         self._opening = False
         self._stopped = False
+        self._candidates: Candidates | None = None  # of the last queue to preempt, while they stay the same
 
     def begin(self, number: int, now_ns: int) -> None:
         self.number = number
@@ -83,6 +84,7 @@ class Session:
         if self.active:
             self.active = False
             self.plan.unbook()
+            self._candidates = None
             if self.ledger.hosts.gained:
                 self.ledger.hosts.gained.clear()
             if not self._opening:
@@ -135,7 +137,9 @@ class Session:
         if holdings is not None:
             return _dispatch(self._occupy(job, holdings, claiming=False))
         if job_class.queue.preempts:
-            displacement = displace(job, plan)
+            if self._candidates is None or self._candidates.queue is not job_class.queue:
+                self._candidates = Candidates(job_class.queue, plan)
+            displacement = self._candidates.displace(job)
             if displacement is not None:
                 return self._preempt(job, displacement)
 
@@ -175,6 +179,8 @@ class Session:
 
     def _occupy(self, job: Job, holdings: list[Holding], claiming: bool) -> Hold:
         self.plan.spend(job, holdings)
+        if self._candidates is not None and job.queue in self._candidates.queue.preempts:
+            self._candidates = None
         hold = self.ledger.occupy(job, holdings, claiming)
         self.ledger.seats.of(job).dispatched(job)
         return hold
