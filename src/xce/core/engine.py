@@ -93,7 +93,7 @@ class Core:
     def snapshot(self) -> Snapshot:
         self.require_idle()
         jobs, running, notes = saving.save(self.ledger)
-        blocked = [job.id for job in self.session.plan.blocked if job.phase == READY]
+        blocked = [job.id for job in self.session.plan.still_blocked()]
         hosts = list(self.hosts.by_name.values())
         return Snapshot(
             now_ns=self.now_ns,
@@ -136,6 +136,11 @@ class Core:
     def require_idle(self) -> None:
         if self.session.active:
             raise RuntimeError("a session is running; take all of its decisions or close it first")
+
+    def require_usable(self, config: Config) -> None:
+        check_references(config)
+        for name in config.picker_names():
+            self.registry.require(name)
 
     def _load(self, snapshot: Snapshot, internal: Internal) -> None:
         self.sessions = snapshot.sessions
@@ -262,9 +267,7 @@ class Core:
 
     def _reconfigure(self, config: Config) -> None:
         """Move every job into a ledger under the new config."""
-        check_references(config)
-        for name in config.picker_names():
-            self.registry.require(name)
+        self.require_usable(config)
         jobs, running, notes = saving.save(self.ledger)
         notes.reported.clear()
         self.ledger.clear()

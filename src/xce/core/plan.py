@@ -15,7 +15,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from xce.core.hosts import Hosts
-from xce.core.jobs import FAR, Holds, Job
+from xce.core.jobs import FAR, READY, Holds, Job
 from xce.core.resources import Demand, Holding, Host, Mark, Placement
 from xce.core.specs import NEVER
 from xce.core.trial import Trial
@@ -65,6 +65,10 @@ class Plan:
             if holdings is None or self._booked == len(self.blocked):
                 return holdings
             self._book_until(10 * self._booked + 1)
+
+    def still_blocked(self) -> list[Job]:
+        """Return the blocked jobs that no event has since ended or held."""
+        return [job for job in self.blocked if job.phase == READY]
 
     def book_blocked(self) -> None:
         if not self.strict:

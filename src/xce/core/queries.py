@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable
 
 from xce.core.answers import Explanation, Reservation
-from xce.core.config import Config, check_references
+from xce.core.config import Config
 from xce.core.engine import Core
-from xce.core.jobs import CLAIMING, GATED, READY, RUNNING, Job, JobClass
+from xce.core.jobs import CLAIMING, GATED, RUNNING, Job, JobClass
 from xce.core.reasons import Cause, Reason, reason
 from xce.core.resources import Demand, Host
 from xce.core.specs import JobSpec
@@ -18,9 +18,7 @@ _RESOURCE_WORDS = {"mem": "memory", "gpus": "GPUs"}
 
 def check_config(core: Core, config: Config) -> None:
     """Raise an `InputError` if this core should not take the config."""
-    check_references(config)
-    for name in config.picker_names():
-        core.registry.require(name)
+    core.require_usable(config)
     removed = core.ledger.classes.queues.keys() - {queue.name for queue in config.queues}
     if removed:
         stranded = Counter(job.spec.queue for job in core.ledger.jobs.values() if job.spec.queue in removed)
@@ -67,7 +65,7 @@ def explain(core: Core, job_id: int) -> Explanation | None:
     ]
     ahead = []
     if why.cause in (Cause.RESERVED, Cause.BEHIND):
-        for blocked in _blocked(core):
+        for blocked in core.session.plan.still_blocked():
             if blocked is job:
                 break
             ahead.append(blocked.id)
@@ -88,12 +86,8 @@ def usage(core: Core) -> dict[str, dict[str, tuple[int, int]]]:
 def reservations(core: Core) -> list[Reservation]:
     """Return the reservations of the jobs that the last session found blocked."""
     if not core.session.active:
-        core.session.plan.blocked[:] = _blocked(core)
+        core.session.plan.blocked[:] = core.session.plan.still_blocked()
     return core.session.reservations()
-
-
-def _blocked(core: Core) -> list[Job]:
-    return [job for job in core.session.plan.blocked if job.phase == READY]
 
 
 def _class_reason(core: Core, job_class: JobClass) -> Reason:
