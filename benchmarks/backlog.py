@@ -4,8 +4,8 @@ import tempfile
 
 import psutil
 
-from benchmarks.harness import SMALL, report, seconds
-from benchmarks.recording import probing
+from benchmarks.harness import SMALL, report
+from benchmarks.recording import report_pauses
 from tests.cluster import LiveCluster
 from xce.wire.requests import GetStatus
 
@@ -47,16 +47,13 @@ def measure(cluster):
         cluster.restart("controller")
         cluster.wait(cluster.submit("true", output="/dev/null"))
 
-    for what, action in {
+    actions = {
         "xce jobs": lambda: cluster.run("xce", "jobs"),
         "xce jobs ID": lambda: cluster.run("xce", "jobs", last),
         "xce why ID": lambda: cluster.run("xce", "why", last),
         "a restart of the controller": restart,
-    }.items():
-        with probing(cluster) as turnarounds_s:
-            took_s = seconds(action)
-        figure = f"{took_s:.2f} s; longest pause in dispatching {max(turnarounds_s):.2f} s"
-        report(f"{what}, with them all pending", figure, "no timeout")
+    }
+    report_pauses(cluster, actions, "with them all pending")
 
 
 if __name__ == "__main__":

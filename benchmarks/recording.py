@@ -61,6 +61,15 @@ def probing(cluster):
         thread.join()
 
 
+def report_pauses(cluster, actions, condition):
+    """Time each action, and the longest that a short job took meanwhile."""
+    for what, action in actions.items():
+        with probing(cluster) as turnarounds_s:
+            took_s = seconds(action)
+        figure = f"{took_s:.2f} s; longest pause in dispatching {max(turnarounds_s):.2f} s"
+        report(f"{what}, {condition}", figure, "no timeout")
+
+
 def deep_backlog(folder):
     with LiveCluster(folder).start(slots=2) as cluster:
         cluster.wait_state(cluster.submit("sleep", "3600", limit_ns=3600 * 10**9), "running")
@@ -73,16 +82,13 @@ def deep_backlog(folder):
             cluster.link.request(Wait((cluster.submit("true", output="/dev/null"),)))
             wait_until(lambda: cluster.request(GetStatus()).scheduler_connected)
 
-        for what, action in {
+        actions = {
             "record start": lambda: cluster.request(Record("start")),
             "record stop": lambda: cluster.request(Record("stop")),
             "why": lambda: cluster.request(Why(last)),
             "scheduler restart": restart,
-        }.items():
-            with probing(cluster) as turnarounds_s:
-                took_s = seconds(action)
-            figure = f"{took_s:.2f} s; longest pause in dispatching {max(turnarounds_s):.2f} s"
-            report(f"{what}, with {ARRAYS * ARRAY_TASKS:,} jobs pending", figure, "no timeout")
+        }
+        report_pauses(cluster, actions, f"with {ARRAYS * ARRAY_TASKS:,} jobs pending")
 
 
 if __name__ == "__main__":
