@@ -49,6 +49,7 @@ class Cluster(Struct, frozen=True):
     # Slurm's settings, each with the field and value of the jobs that it touches; ("", ""): all
     unmodelled: dict[str, tuple[str, str]] = {}
     outages: tuple[Reservation, ...] = ()  # when hosts take no new job, in a simulation
+    stand_in: str | None = None  # if its one pool stands in for unknown hosts: the note that says so, or ""
 
 
 def load_cluster(path: str | PathLike[str]) -> Cluster:

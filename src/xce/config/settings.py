@@ -101,6 +101,9 @@ def _set_hosts(cluster: Cluster, path: list[str], text: str) -> Cluster:
     if len(path) == 2 and text.startswith("{"):
         tables: Table = {}
         assign(tables, path[1:], text)
+        if cluster.stand_in is not None and len(cluster.hosts) == 1:
+            notes = tuple(note for note in cluster.notes if note != cluster.stand_in)
+            cluster = replace(cluster, hosts=(), notes=notes, stand_in=None)
         by_name = {host.name: host for host in (*cluster.hosts, *read_hosts(tables))}
         return replace(cluster, hosts=tuple(by_name.values()))
     if len(path) < 3:
