@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from xce.config.cluster import MAX_FILE_CHARACTERS, Cluster, parse_cluster
 from xce.errors import InputError
 from xce.text.wording import blaming
-from xce.workloads.source import Header, Source, find_header, gunzipped, opened
+from xce.workloads.source import JOB_IDS, Header, Source, find_header, gunzipped, opened
 from xce.workloads.swf import read_swf
 from xce.workloads.workload import Workload, rare_collections
 
@@ -30,7 +30,7 @@ def load_workload(path: str | os.PathLike[str], fields: str = "", infer_cluster:
         read: Workload | Records | None = None
         if folder or not os.path.isdir(path):
             with opened(_history_in(folder) if folder else path) as source:
-                read = _read_packed(source, path) if "\0" in source.head[:512] else _read_text(source, fields)
+                read = _read_text(source, fields) if source.is_text else _read_packed(source, path)
         if read is None:
             read = _read_recording(path)  # which names itself in its complaints
         elif not isinstance(read, Workload):
@@ -56,15 +56,13 @@ def load_any_cluster(path: str | os.PathLike[str], beside: str = "") -> Cluster:
             raise InputError(f"{path}: the folder has no slurm.conf, nor the files of `xce slurm collect`")
         return folder_cluster(os.fspath(path), beside)
     with opened(path) as source:
-        if "\0" in source.head[:512]:
-            raise InputError("this is not UTF-8 text; save it as UTF-8")
         if re.search(_SLURM_CLUSTER, source.head):
             from xce.slurm.folder import file_cluster
 
             return file_cluster(source, os.path.dirname(path), beside)
         if source.head.lstrip().startswith(("NODELIST", "PARTITION")):
             raise InputError("sinfo rounds and omits too much; give slurm.conf or `scontrol show nodes`")
-        text = source.whole(MAX_FILE_CHARACTERS).decode()
+        text = source.text(MAX_FILE_CHARACTERS)
         if not re.search(r"(?m)^[ \t]*[^#\s]", text):
             raise InputError("the file is empty, so it describes no cluster")
     return parse_cluster(text, os.fspath(path))
@@ -99,7 +97,7 @@ def _read_text(source: Source, fields: str) -> "Workload | Records":
     header = find_header(source.head, COLUMN_OF_KEY.keys() | sacct.COLUMNS)
     if not (fields or header) and re.match(columns.XDMOD_ROW, source.head):
         fields = columns.XDMOD_FIELDS
-    if fields and not (header and header.names_jobs):
+    if fields and not (header and JOB_IDS.intersection(header.keys)):
         separator = max(
             "|,;\t", key=lambda mark: (mark == "|" and mark in source.head, source.head.count(mark))
         )

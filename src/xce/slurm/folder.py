@@ -98,7 +98,7 @@ def folder_cluster(folder: str, beside: str = "", inferred: dict[str, str] | Non
 def file_cluster(source: Source, folder: str, beside: str) -> SlurmCluster:
     """Read slurm.conf or scontrol's output. Included files are looked for in `folder`."""
     site = Site()
-    add_records(site, source.whole(MAX_BYTES).decode(), folder)
+    add_records(site, source.text(MAX_BYTES), folder)
     _add_accounts(site, beside)
     cluster = read_site(site)
     if not cluster.hosts:
@@ -132,7 +132,7 @@ def add_history(workload: Workload, records: Records, folder: str) -> None:
     for name in ("events.txt", "reservations.txt"):
         if not _text(folder, name).strip():
             workload.assumptions[_cost(name).rstrip(".")] = 0
-    span_ns = workload.jobs[0].submit_ns, records.last_ns()
+    span_ns = workload.jobs[0].submit_ns, records.last_ns
     workload.events += _outages(_rows(folder, "events.txt", span_ns), workload.hosts)
     workload.reservations = _reservations(_rows(folder, "reservations.txt", span_ns), workload, records)
     _add_usage(workload, records, folder)
@@ -146,9 +146,7 @@ def _text(folder: str, name: str) -> str:
     if not (path := find(folder, name)):
         return ""
     with opened(path) as source:
-        if "\0" in source.head[:512]:
-            raise InputError("this is not UTF-8 text; save it as UTF-8")
-        return source.whole(MAX_BYTES).decode()
+        return source.text(MAX_BYTES)
 
 
 def _table(folder: str, name: str, site: Site | None = None) -> list[Record]:
@@ -157,7 +155,7 @@ def _table(folder: str, name: str, site: Site | None = None) -> list[Record]:
     if not text.strip():
         return []
     with blaming(path):
-        header = find_header(text, {naming, *_USUAL_COLUMNS})
+        header = find_header(text, {naming, *_USUAL_COLUMNS}, [naming])
         if not header or naming not in (keys := header.keys) or header.separator == " ":
             raise InputError(f"no header names the column {naming}; make the file with sacctmgr -P")
         if site:

@@ -5,23 +5,36 @@ A record's run time is Elapsed, which suspensions and changes of the clock do no
 
 import re
 from collections import Counter
+from collections.abc import Callable
+from functools import cache
 from operator import itemgetter
 
+from msgspec.structs import replace
+
 from xce.errors import InputError
-from xce.options import parse_array
+from xce.options import Array, parse_array
 from xce.slurm import values
 from xce.slurm.columns import ADVICE
 from xce.slurm.jobs import Owner, Records, Run
-from xce.slurm.requests import SIZE_OPTIONS, Cells, Size, job_size
-from xce.slurm.submitline import Options, scheduling_options
+from xce.slurm.requests import job_size
+from xce.slurm.submitline import NO_OPTIONS, scheduling_options
 from xce.text.units import HOUR_NS, SECOND_NS
 from xce.workloads import cells
-from xce.workloads.source import Rows, column_key
+from xce.workloads.source import JOB_IDS, Rows, column_key
 from xce.workloads.workload import check_size
 
 _WHY_NEVER_RAN = {"PENDING": "still pending", "CANCELLED": "cancelled before it started"}
 _NO_NODE = frozenset(["None assigned", "(null)"])
-_NO_OPTIONS: Options = {}
+# The columns that are read together. Of `a|b`, the first that the file has.
+_OWN = (
+    *("jobidraw", "state", "submit", "eligible", "start", "end", "elapsedraw|elapsed"),
+    *("timelimit|timelimitraw", "nodelist", "submitline"),
+)
+_OWNER = ("user|uid", "partition", "account", "qos", "reservation", "cluster")
+_SIZE = (
+    *("nnodes|allocnodes", "reqnodes", "alloccpus|ncpus", "reqcpus", "reqmem"),
+    *("alloctres", "reqtres", "allocgres", "reqgres", "constraints"),
+)
 _ENERGY = re.compile(r"energy=\d+,?")
 _LABEL = re.compile(r"\s*([0-9]{1,15})(?:_[0-9]+|\+[0-9]+|_\[(.*))?\+?\s*")
 
@@ -32,42 +45,27 @@ class History:
             """Return where the first of these columns is. Each row gets an empty last cell, for none."""
             return next((keys.index(key) for key in choices if key in keys), -1)
 
-        self._keys = keys
+        def cells_of(columns: tuple[str, ...]) -> Callable[[list[str]], tuple[str, ...]]:
+            return itemgetter(*(column(*choices.split("|")) for choices in columns))
+
+        self._keys = set(keys)
         self._row_noun = row_noun
-        self._label_column = column("jobid", "jobidraw")
-        self._cells = itemgetter(
-            column("jobidraw"), column("state"), column("submit"), column("eligible"), column("start"),
-            column("end"), column("elapsedraw", "elapsed"), column("timelimit", "timelimitraw"),
-            column("nodelist"), column("submitline"),
-        )  # fmt: skip
-        self._owner_cells = itemgetter(
-            column("user", "uid"), column("partition"), column("account"), column("qos"),
-            column("reservation"), column("cluster"),
-        )  # fmt: skip
-        self._size_cells = itemgetter(
-            column("alloccpus", "ncpus"), column("reqcpus"), column("nnodes", "allocnodes"),
-            column("reqnodes"), column("reqmem"), column("alloctres"), column("reqtres"), column("allocgres"),
-            column("reqgres"), column("constraints"),
-        )  # fmt: skip
-        self._tres_column = column("alloctres")
+        self._label_column, self._tres_column = column("jobid", "jobidraw"), column("alloctres")
         self._suspended_column = column("suspended")
+        self._cells, self._owner_cells, self._size_cells = map(cells_of, (_OWN, _OWNER, _SIZE))
         self._has_start = "start" in keys
-        self._has_eligible = "eligible" in keys
         self._counts_nodes = column("nnodes", "allocnodes") >= 0
 
-        self._clock = cells.Clock(values.moment_ns)
-        self._elapsed = cells.memo(lambda text: values.duration_ns(text, SECOND_NS))
-        self._limits = cells.memo(values.duration_ns)
-        self._states = cells.memo(_state)
-        self._owners = cells.memo(self._owner)
-        self._sizes = cells.memo(_size)
-        self._node_counts = cells.memo(lambda nodes: str(len(values.host_names(nodes)) or ""))
+        # Most cells repeat, so each text is read once.
+        self._moments = cells.by_the_hour(values.moment_ns)
+        self._elapsed = cells.by_the_hour(cache(lambda text: values.duration_ns(text, SECOND_NS)))
+        self._limits, self._states = cache(values.duration_ns), cache(_state)
+        self._owners, self._sizes, self._arrays = cache(self._owner), cache(job_size), cache(self._array)
+        self._node_counts = cache(lambda nodes: str(len(values.host_names(nodes)) or ""))
 
         self._records = Records([], Counter(), Counter(), {}, self._has_start)
         self._assumed = self._records.assumed
-        self._arrays: dict[str, tuple[int, int]] = {}  # tasks and throttle, by the text of the ranges
-        self._tasks_counted = 0
-        self._range_tasks = 0
+        self._tasks_read = self._tasks_kept = 0  # of those that are written as ranges
         self._clusters: set[str] = set()
 
     def read(self, rows: Rows) -> Records:
@@ -81,14 +79,14 @@ class History:
             try:
                 self._read_row(label, row)
             except InputError as error:
-                if "".join(row).strip() and column_key(label) not in ("jobid", "jobidraw"):
+                if "".join(row).strip() and column_key(label) not in JOB_IDS:
                     raise InputError(f"{self._row_noun} {number}: {error}; mend it, or {ADVICE}") from None
         if step and not (self._records.runs or self._records.skipped):
             raise InputError(
                 f"every JobID has a point, as {step[:40]!r} has, so these are steps and no jobs. "
                 f"If a spreadsheet added it, remove it; or {ADVICE}"
             )
-        if not {"alloctres", "reqtres", "allocgres", "reqgres"} & set(self._keys):
+        if not {"alloctres", "reqtres", "allocgres", "reqgres"} & self._keys:
             self._assumed["there is no AllocTRES column: no job has GPUs"] = 0
         if len(self._clusters - {""}) > 1:
             self._assumed["the jobs of several clusters are simulated as one; choose one with sacct -M"] = 0
@@ -97,16 +95,16 @@ class History:
     def _read_row(self, label: str, row: list[str]) -> None:
         raw_id, state, submit, eligible, start, end, elapsed, limit, nodes, line = self._cells(row)
         label = label.strip()
-        ranges, jobs = "", 1
+        tasks: tuple[int, ...] = ()
         if label.isdecimal() and len(label) < 16:
             job_id = int(label)
         else:
             if label.endswith("+") and self._is_cut_step(raw_id, row):
                 return
-            job_id, ranges, jobs = self._parse_label(label)
+            job_id, tasks = self._parse_label(label)
         if raw_id != label and raw_id.strip().isdecimal() and len(raw_id) < 16:
             job_id = int(raw_id)
-        state, run_ns, moment_ns = self._states(state), self._elapsed(elapsed), self._clock.moment_ns
+        state, run_ns, moment_ns = self._states(state), self._elapsed(elapsed), self._moments
         submit_ns, start_ns, end_ns = moment_ns(submit), moment_ns(start), moment_ns(end)
         eligible_ns = submit_ns if eligible == submit else moment_ns(eligible)
         if submit_ns < 0:
@@ -116,73 +114,73 @@ class History:
             if not elapsed or elapsed.endswith("+"):
                 run_ns = self._run_between(start_ns, end_ns, row) if end_ns >= 0 else run_ns
                 if end_ns < 0 and not run_ns:
-                    self._records.skipped["no end or elapsed time"] += jobs
+                    self._records.skipped["no end or elapsed time"] += len(tasks) or 1
                     return
             if submit_ns < 0:
                 raise InputError("the job ran, but has no submit time")
         else:
             start_ns = run_ns = -1
-        options = scheduling_options(line) if line else _NO_OPTIONS
-        size = self._size(row, nodes, options)
+        options = scheduling_options(line) if line else NO_OPTIONS
+        size = self._sizes(self._size_texts(row, nodes), options.of_size)
         if run_ns < 0 and not (size.slots and self._waited(state, submit_ns, eligible_ns, end_ns)):
-            self._records.skipped[_WHY_NEVER_RAN.get(state, "never started")] += jobs
+            self._records.skipped[_WHY_NEVER_RAN.get(state, "never started")] += len(tasks) or 1
             return
         if not size.slots:
             raise InputError("the job ran, but the row does not say on how many CPUs")
         owner, limit_ns, runs = self._owners(self._owner_cells(row)), self._limits(limit), self._records.runs
-        times = submit_ns, eligible_ns, start_ns, end_ns, run_ns, limit_ns
-        for task in self._task_labels(label, ranges) if ranges else (label,):
-            runs.append(Run(task, job_id, state, *times, owner, size, nodes, options))
-        self._records.local_times = self._records.local_times or ":" in submit
+        run = Run(
+            label, job_id, state, submit_ns, eligible_ns, start_ns, end_ns, run_ns, limit_ns, owner, size,
+            nodes, options,
+        )  # fmt: skip
+        if tasks:
+            self._tasks_kept += len(tasks)
+            check_size(len(runs), self._tasks_kept)
+            runs += (replace(run, label=f"{label.partition('_')[0]}_{task}") for task in tasks)
+        else:
+            runs.append(run)
+        if ":" in submit:
+            self._records.local_times = True
         check_size(len(runs))
 
     def _waited(self, state: str, submit_ns: int, eligible_ns: int, end_ns: int) -> bool:
         """Say whether a job that never ran was ever in the way of others."""
-        since_ns = eligible_ns if self._has_eligible else submit_ns
+        since_ns = eligible_ns if "eligible" in self._keys else submit_ns
         return since_ns >= 0 and (state == "PENDING" or end_ns > since_ns)
 
-    def _size(self, row: list[str], nodes: str, options: Options) -> Size:
+    def _size_texts(self, row: list[str], nodes: str) -> tuple[str, ...]:
         if "energy=" in row[self._tres_column]:  # it would make each job's size a new one to parse
             row[self._tres_column] = _ENERGY.sub("", row[self._tres_column])
         texts = self._size_cells(row)
-        if not self._counts_nodes:
-            texts = (*texts[:2], self._node_counts(nodes), *texts[3:])
-        return self._sizes(texts, tuple(map(options.get, SIZE_OPTIONS)) if options else ())
+        return texts if self._counts_nodes else (self._node_counts(nodes), *texts[1:])
 
     def _is_cut_step(self, raw_id: str, row: list[str]) -> bool:
         """Say whether an id that was cut short is a step's. Steps have no user and no partition."""
         if "." in raw_id:
             return True
-        if not {"user", "partition"} & set(self._keys):
+        if not {"user", "partition"} & self._keys:
             raise InputError("the JobID is cut short, so this may be a job or a step")
         return not any(self._owner_cells(row)[:2])
 
-    def _parse_label(self, label: str) -> tuple[int, str, int]:
-        """Return the number in a JobID, its ranges if it is like `9_[1-3%2]`, and how many jobs it is."""
+    def _parse_label(self, label: str) -> tuple[int, tuple[int, ...]]:
+        """Return the number in a JobID, and its tasks if it is like `9_[1-3%2]`."""
         match = _LABEL.fullmatch(label)
         if not match:
             raise InputError(f"{label[:40]!r} is not a JobID")
-        ranges = match[2]
-        if ranges is None:
-            return int(match[1]), "", 1
-        if ranges.endswith("+") or "..." in ranges or not ranges.endswith("]"):
+        if match[2] is None:
+            return int(match[1]), ()
+        array = self._arrays(match[2])
+        if array.throttle:
+            self._records.throttles[match[1]] = array.throttle
+        return int(match[1]), array.indices
+
+    def _array(self, ranges: str) -> Array:
+        if "..." in ranges or not ranges.endswith("]"):
             self._assumed["an array's list of waiting tasks is cut short: only those shown are counted"] = 0
             ranges = re.sub(r"(?:^|[-,:%])\d*(?:\+|\.\.\..*)?$", "", ranges) or "0"
-        if ranges not in self._arrays:
-            array = parse_array(ranges)
-            self._arrays[ranges] = len(array.indices), array.throttle
-            self._tasks_counted += len(array.indices)
-            check_size(self._tasks_counted)
-        tasks, throttle = self._arrays[ranges]
-        if throttle:
-            self._records.throttles[match[1]] = throttle
-        return int(match[1]), ranges, tasks
-
-    def _task_labels(self, label: str, ranges: str) -> list[str]:
-        indices = parse_array(ranges).indices
-        self._range_tasks += len(indices)
-        check_size(len(self._records.runs), self._range_tasks)
-        return [f"{label.partition('_')[0]}_{index}" for index in indices]
+        array = parse_array(ranges)
+        self._tasks_read += len(array.indices)
+        check_size(self._tasks_read)
+        return array
 
     def _ran(self, state: str, nodes: str, end: str, start: str, row: list[str]) -> bool:
         """Say whether a job of no length ran. Older Slurm gives a start to one cancelled in the queue."""
@@ -206,11 +204,6 @@ class History:
         if any(name.endswith("+") for name in names[:3]):
             self._assumed["some names are cut short, so two may be taken for one (sacct -P cuts nothing)"] = 0
         return Owner(*names)
-
-
-def _size(texts: tuple[str, ...], options: tuple[str | None, ...]) -> Size:
-    given = {name: value for name, value in zip(SIZE_OPTIONS, options, strict=False) if value is not None}
-    return job_size(Cells(*texts), given)
 
 
 def _state(text: str) -> str:

@@ -7,16 +7,15 @@ them, and otherwise until it really became eligible. One that never ran waits fo
 
 import re
 from collections import Counter, defaultdict
+from functools import cached_property
 from itertools import pairwise
 from operator import attrgetter
-from statistics import median
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from xce.core.model.events import JobStateChange
-from xce.core.model.specs import MAX_PRIORITY, JobSpec, JobState
+from xce.core.model.specs import MAX_PRIORITY, MAX_QUEUES, JobSpec, JobState
 from xce.slurm.requests import Size
 from xce.slurm.submitline import Options
 from xce.text.units import HOUR_NS, SECOND_NS
@@ -32,11 +31,10 @@ _OUTCOMES = {
 }
 _INTERRUPTED = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "RESIZING")
 _DEPENDENCIES = {"afterok": "after", "afterany": "after_any", "afternotok": "after_fail"}
-_MOST_QUEUES = 16
 _BOOKKEEPING_NS = 5 * SECOND_NS  # by which the times that Slurm notes of one moment may differ
 
 
-class Owner(NamedTuple):
+class Owner(Struct, frozen=True, gc=False):
     user: str
     queue: str
     project: str
@@ -61,7 +59,7 @@ class Run(Struct, gc=False):
     earlier: "Run | None" = None  # the job's run before this one, which was cut short
 
 
-class Records(Struct):
+class Records(Struct, dict=True):
     runs: list[Run]
     skipped: Counter[str]
     assumed: Counter[str]
@@ -69,11 +67,10 @@ class Records(Struct):
     has_start: bool
     local_times: bool = False  # they are dates with no zone
 
+    @cached_property
     def last_ns(self) -> int:
-        """Return the latest moment that the history tells of."""
-        return max(
-            (max(run.submit_ns, run.start_ns + run.run_ns, run.end_ns) for run in self.runs), default=0
-        )
+        """The latest moment that the history tells of."""
+        return max(max(run.submit_ns, run.start_ns + run.run_ns, run.end_ns) for run in self.runs)
 
 
 def make_workload(records: Records) -> Workload:
@@ -98,9 +95,8 @@ def make_workload(records: Records) -> Workload:
         requeue_delay_ns=REQUEUE_DELAY_NS,
     )  # fmt: skip
     if records.has_start:
-        workload.real_start_ns = [
-            run.start_ns if run.start_ns < 0 else max(run.start_ns, run.submit_ns) for run in runs
-        ]
+        starts_ns = (-1 if run.start_ns < 0 else max(run.start_ns, run.submit_ns) for run in runs)
+        workload.real_start_ns = list(starts_ns)
     _add_ends(workload, runs, records)
     _Links(workload, runs, records).add()
     workload.skipped, workload.assumptions = dict(records.skipped), dict(assumed)
@@ -141,9 +137,8 @@ def _joined(runs: list[Run], assumed: Counter[str]) -> list[Run]:
         if job.state not in _INTERRUPTED or run.submit_ns > ended_ns + 2 * HOUR_NS:
             jobs.append(run)
         elif job.state == "RESIZING":
-            jobs[-1] = replace(
-                job, state=run.state, end_ns=run.end_ns, run_ns=job.run_ns + max(run.run_ns, 0)
-            )
+            run_ns = job.run_ns + max(run.run_ns, 0)
+            jobs[-1] = replace(job, state=run.state, end_ns=run.end_ns, run_ns=run_ns)
             assumed["was resized: keeps its first size"] += 1
         else:
             jobs[-1] = replace(run, submit_ns=job.submit_ns, eligible_ns=job.eligible_ns, earlier=job)
@@ -177,8 +172,8 @@ def _number(runs: list[Run]) -> None:
 
 
 def _place(label: str) -> float:
-    array, *task = map(int, re.findall(r"\d+", label))
-    return array + sum(task) / (1 << 23)
+    array, _, task = label.replace("+", "_").partition("_")
+    return int(array) + int(task.rstrip("_") or 0) / (1 << 23)
 
 
 def _add_ends(workload: Workload, runs: list[Run], records: Records) -> None:
@@ -203,19 +198,24 @@ def _add_ends(workload: Workload, runs: list[Run], records: Records) -> None:
     if not waiters:
         return
     ran = [run for run in runs if run.run_ns >= 0]
-    usual_ns, last_ns = median(run.run_ns for run in ran), records.last_ns()
-    usual_part = median([min(run.run_ns / run.limit_ns, 1) for run in ran if run.limit_ns] or [1])
+    usual_ns = _median([run.run_ns for run in ran])
+    usual_part = _median([min(run.run_ns / run.limit_ns, 1) for run in ran if run.limit_ns] or [1])
     for row in waiters:
         run = runs[row]
         workload.run_ns[row] = max(1, round((run.limit_ns * usual_part or usual_ns) / SECOND_NS)) * SECOND_NS
         workload.never_ran.add(run.id)
-        end_ns = last_ns if run.state == "PENDING" else run.end_ns
+        end_ns = records.last_ns if run.state == "PENDING" else run.end_ns
         workload.events.append((end_ns, JobStateChange(run.id, JobState.CANCELLED)))
     note = "never started: waits until it was cancelled or the history ends, and is in no figure of waits"
     assumed[note] = len(waiters)
 
 
-class _Parent(NamedTuple):
+def _median(values: list[float]) -> float:
+    ordered = sorted(values)  # `statistics` is slow to import
+    return (ordered[len(ordered) // 2] + ordered[~(len(ordered) // 2)]) / 2
+
+
+class _Parent(Struct, gc=False):
     """A job or an array, as it really ended."""
 
     id: int
@@ -253,11 +253,11 @@ class _Links:
         array, underscore, _ = run.label.partition("_")
         explained = False  # its wait to become eligible
         if underscore:
-            throttle = self._records.throttles.get(array) or _number_after("%", options.get("array", ""))
+            throttle = self._records.throttles.get(array) or _throttle(options.get("array", ""))
             array_id = self._array_ids.setdefault(array, self._last_id + len(self._array_ids) + 1)
             fields, explained = {"array_id": array_id, "throttle": throttle}, throttle > 0
         if options:
-            if run.owner.queue in (queues := options.get("partition", "").split(",")[:_MOST_QUEUES]):
+            if run.owner.queue in (queues := options.get("partition", "").split(",")[:MAX_QUEUES]):
                 fields["queue"] = ",".join(dict.fromkeys(queues))
             if "nice" in options:
                 nice = int(options["nice"]) if re.fullmatch(r"[+-]?\d{1,10}", options["nice"]) else 100
@@ -296,6 +296,6 @@ class _Links:
         return parents
 
 
-def _number_after(mark: str, text: str) -> int:
-    digits = text.partition(mark)[2]
+def _throttle(array: str) -> int:
+    digits = array.partition("%")[2]
     return int(digits) if digits.isdecimal() and len(digits) < 10 else 0

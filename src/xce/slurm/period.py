@@ -20,7 +20,7 @@ _CHANGES = ((3, 8), (3, 25), (4, 1), (10, 1), (10, 25), (11, 1))
 def complete_period(workload: Workload, records: Records) -> tuple[int, int]:
     """Return when a history that does not say begins and ends."""
     unfinished = any(run.state in ("RUNNING", "PENDING") for run in records.runs)
-    end_ns = records.last_ns() + 1 if unfinished else NEVER
+    end_ns = records.last_ns + 1 if unfinished else NEVER
     ran = [run for run in records.runs if run.start_ns >= 0]
     if not ran:
         return 0, end_ns

@@ -55,7 +55,7 @@ def _with_retired_nodes(cluster: SlurmCluster, workload: Workload, records: Reco
     if not (hosts := [host for host in infer(runs)[0] if host.name in last_ns] if runs else []):
         return cluster
     nodes, partitions = list(cluster.site.records["nodename"]), []
-    end_ns = records.last_ns()
+    end_ns = records.last_ns
     for host in hosts:
         sizes = {"cpus": str(host.slots), "realmemory": str(host.resources.get("mem", 0))}
         nodes.append(

@@ -3,30 +3,25 @@
 import re
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from xce.core.model.specs import MAX_GPUS
 from xce.errors import InputError
 from xce.slurm import values
-from xce.slurm.submitline import Options
+from xce.slurm.submitline import UNMODELLED, Options
 from xce.text.units import MAX_AMOUNT
 from xce.workloads import cells
 from xce.workloads.workload import DEFAULT_MEM, Needs
 
-# The options that bear on a job's size, and those that bear on its start and are not modelled.
-SIZE_OPTIONS = (
-    *("nodes", "ntasks", "ntasks-per-node", "mem", "gres", "gpus", "gpus-per-node", "gpus-per-task"),
-    *("cpus-per-task", "exclusive", "constraint", "licenses", "nodelist", "exclude"),
-    *("time-min", "contiguous", "switches", "deadline", "oversubscribe", "prefer"),
-)
-_UNMODELLED = SIZE_OPTIONS[-6:]
 _PER_CPU_FLAGS_MIB = (1 << 63, 1 << 31)  # some versions print the flag as part of the size
 _MOST_NAMED = 32  # in --nodelist or --exclude
 
 
-class Cells(NamedTuple):
-    cpus: str
-    asked_cpus: str
+class _Cells(NamedTuple):
     nodes: str
     asked_nodes: str
+    cpus: str
+    asked_cpus: str
     reqmem: str
     tres: str
     asked_tres: str
@@ -35,7 +30,7 @@ class Cells(NamedTuple):
     constraints: str
 
 
-class Size(NamedTuple):
+class Size(Struct, frozen=True, gc=False):
     slots: int  # that it held
     billing: int  # what a second of it adds to usage
     needs: Needs
@@ -43,9 +38,11 @@ class Size(NamedTuple):
     doubts: tuple[str, ...]
 
 
-def job_size(row: Cells, options: Options) -> Size:
+def job_size(texts: tuple[str, ...], chosen: frozenset[tuple[str, str]]) -> Size:
+    """Read a row's cells, with the options of its submit line that bear on its size."""
+    row, options = _Cells(*texts), Options(chosen)
     given, asked = values.parse_tres(row.tres), values.parse_tres(row.asked_tres)
-    doubts = [f"not modelled: --{name}" for name in _UNMODELLED if name in options]
+    doubts = [f"not modelled: --{name}" for name in UNMODELLED if name in options]
     if any(text.endswith("+") for text in row):
         doubts.append("its resources are cut short, so GPUs or memory may be missed (sacct -P cuts nothing)")
     # From 1,000 up sacct may round a count to 1.50K, but never in the TRES.
@@ -54,16 +51,16 @@ def job_size(row: Cells, options: Options) -> Size:
     asked_hosts = _count(asked.get("node"), row.asked_nodes)
     hosts = max(1, min(held, _count(given.get("node"), row.nodes) or asked_hosts))
     exclusive = options.get("exclusive") == ""
-    slots = max(asked_slots, hosts) if exclusive and asked_slots else held
+    least = max(asked_slots, hosts) if asked_slots else held
+    slots = least if exclusive else held
     tres = given | asked if exclusive else asked | given
     gpus, model = _gpus(row, tres, asked, options, hosts, doubts)
     # Slurm chose the number of hosts if it gave more than the least, or if only tasks were asked for.
     by_tasks = asked_hosts == 1 and "nodes" not in options and options.get("ntasks", "1") != "1"
-    divisible = slots > 1 and not gpus and "ntasks-per-node" not in options
-    anywhere = (
-        divisible and options.get("cpus-per-task", "1") == "1" and (by_tasks or 0 < asked_hosts < hosts)
-    )
-    uneven = 1 < hosts < slots and not anywhere and "ntasks-per-node" not in options
+    split_freely = slots > 1 and "ntasks-per-node" not in options
+    divisible = split_freely and not gpus and options.get("cpus-per-task", "1") == "1"
+    anywhere = divisible and (by_tasks or 0 < asked_hosts < hosts)
+    uneven = split_freely and 1 < hosts < slots and not anywhere
 
     mem_mib = values.size_mib(tres["mem"]) if "mem" in tres else _requested_mib(row.reqmem, slots, hosts)
     if mem_mib > MAX_AMOUNT:
@@ -76,28 +73,22 @@ def job_size(row: Cells, options: Options) -> Size:
         mem_mib = mem_mib // slots or DEFAULT_MEM
     else:
         mem_mib = -(-mem_mib // (asked_hosts if exclusive and asked_hosts else hosts)) or DEFAULT_MEM
-    needs = Needs(
-        slots,
-        max(asked_slots, hosts) if asked_slots else held,
-        0 if anywhere else hosts,
-        uneven,
-        exclusive,
-        mem_mib,
-        per_slot,
-        gpus,
-        model,
-        _select(row.constraints.strip() or options.get("constraint", ""), options, hosts, doubts),
-        _licenses(tres, options),
-    )
+    select = _select(row.constraints.strip() or options.get("constraint", ""), options, hosts, doubts)
+    span, shared = 0 if anywhere else hosts, _licenses(tres, options)
+    needs = Needs(slots, least, span, uneven, exclusive, mem_mib, per_slot, gpus, model, select, shared)
     return Size(held, _count(given.get("billing")) or held, needs, needs.resreq(), tuple(doubts))
 
 
 def _count(*texts: str | None) -> int:
-    return next(filter(None, (values.count(text or "") for text in texts)), 0)
+    """Return the first of these counts that is there, and not 0."""
+    for text in texts:
+        if text and (count := values.count(text)):
+            return count
+    return 0
 
 
 def _gpus(
-    row: Cells, tres: dict[str, str], asked: dict[str, str], options: Options, hosts: int, doubts: list[str]
+    row: _Cells, tres: dict[str, str], asked: dict[str, str], options: Options, hosts: int, doubts: list[str]
 ) -> tuple[int, str]:
     """Return how many GPUs the job has in all, and their model if it asked for one."""
     each = row.asked_gres or options.get("gres", "")
@@ -110,7 +101,7 @@ def _gpus(
         or len(values.gpu_models(whole))
         or len(values.gpu_models(each)) * hosts
     )
-    if any(re.fullmatch(r"gres/(?!gpu(:|$|mem$|util$)).*", name) for name in tres):
+    if re.search(r"(?m)^gres/(?!gpu(:|$|mem$|util$))", "\n".join(tres)):
         doubts.append("not modelled: generic resources other than GPUs")
     named = values.gpu_models(f"{each},{whole},gpu:{options.get('gpus-per-task', 0)}")
     models = {*named, *(name[9:] for name in asked or tres if name.startswith("gres/gpu:"))} - {""}

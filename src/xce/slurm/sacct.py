@@ -6,6 +6,7 @@ row is accepted when every way of reading it agrees on the columns that XCE uses
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import islice
 
 from xce.errors import InputError
@@ -80,18 +81,17 @@ def _jobcomp_rows(lines: Iterable[str]) -> Rows:
 
 def _separated_rows(lines: Iterable[str], header: Header) -> Rows:
     layout = _Layout(header)
-    width = len(header.names)
+    width, checked, fits = len(header.names), layout.checked, lru_cache(1000)(layout.fits)
     begun: list[str] = []  # a row that a line break has interrupted
     begun_at = 0
     for number, cells in slurm_rows(lines, header):
         if begun:
-            if number - begun_at > MAX_LINES_IN_ROW or (
-                len(cells) >= width and layout.readings(cells, number)
-            ):
+            is_a_row = len(cells) >= width and layout.readings(cells, number)
+            if is_a_row or number - begun_at > MAX_LINES_IN_ROW:
                 raise layout.misfit(begun_at, begun)
             begun[-1] += "\n" + "".join(cells[:1])
             number, cells, begun = begun_at, begun + cells[1:], []
-        elif len(cells) == width and layout.ends_well(cells):
+        elif len(cells) == width and (checked < 0 or fits(checked, cells[checked])):
             yield number, cells
             continue
         elif not "".join(cells).strip() or cells == header.names or layout.continues_last_column(cells):
@@ -143,19 +143,15 @@ class _Layout:
         self._ends_in_text = next(key for key in reversed(self._keys) if key) in FREE_TEXT
         # Extra separators can make up for the cells that a line break moved to the next line.
         typed = [column for column, key in enumerate(self._keys) if key in PATTERNS]
-        self._checked = typed[-1] if self.free_text and self.free_text[0] < typed[-1] else -1
-        if set(self._keys) & FREE_TEXT == {"jobname"}:
-            self._checked = -1
-
-    def ends_well(self, cells: list[str]) -> bool:
-        return self._checked < 0 or self._fits(self._checked, cells[self._checked])
+        exposed = set(self._keys) & (FREE_TEXT - {"jobname"}) and self.free_text[0] < typed[-1]
+        self.checked = typed[-1] if exposed else -1  # the column that shows it
 
     def continues_last_column(self, cells: list[str]) -> bool:
         """Say whether a line can only be more of the text in which the row before it ended."""
         if not self._ends_in_text or len(cells) >= len(self._keys):
             return False
         leading = cells[: self.free_text[0]]
-        return len(cells) == 1 or not all(self._fits(column, cell) for column, cell in enumerate(leading))
+        return len(cells) == 1 or not all(self.fits(column, cell) for column, cell in enumerate(leading))
 
     def readings(self, cells: list[str], number: int) -> list[list[str]]:
         """Return up to two ways to share out the cells among the columns."""
@@ -165,7 +161,7 @@ class _Layout:
             raise InputError(f"line {number} has over {MAX_EXTRA_SEPARATORS} separators too many; {ADVICE}")
         if extra < 0:
             return []
-        if extra and not "".join(cells[width:]).strip() and all(map(self._fits, range(width), cells)):
+        if extra and not "".join(cells[width:]).strip() and all(map(self.fits, range(width), cells)):
             return [cells[:width]]
         # For each count of extra separators that the columns so far may hold: their used cells, and all.
         partial: dict[int, dict[tuple[str, ...], list[str]]] = {0: {(): []}}
@@ -175,7 +171,7 @@ class _Layout:
                 for after in range(before, extra + 1) if column in self._elastic else (before,):
                     unread = key in FREE_TEXT and key not in HINTS
                     text = "" if unread else self._separator.join(cells[column + before : column + after + 1])
-                    if len(extended.get(after, ())) < 2 and self._fits(column, text):
+                    if len(extended.get(after, ())) < 2 and self.fits(column, text):
                         for start, read in islice(starts.items(), 2):
                             used = (*start, text if key in USED else "")
                             ways, whole = extended.setdefault(after, {}), [*read, text]
@@ -190,6 +186,6 @@ class _Layout:
             f"so it is cut short or damaged, or they are misnamed; mend or remove it, or {ADVICE}"
         )
 
-    def _fits(self, column: int, text: str) -> bool:
+    def fits(self, column: int, text: str) -> bool:
         pattern = self._patterns[column]
         return pattern is None or (len(text) < 1 << 16 and pattern.fullmatch(text.strip()) is not None)

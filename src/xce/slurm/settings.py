@@ -11,13 +11,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from xce.config import settings
 from xce.config.cluster import Cluster, check_cluster
 from xce.text.wording import blaming
 
 
 def with_setting(cluster: Cluster, setting: str) -> Cluster:
     """Return a cluster with one `KEY=VALUE` changed, or blame the option that gave it."""
+    from xce.config import settings  # these are slow to import, and most runs set nothing
     from xce.slurm.cluster import SlurmCluster, read_site
     from xce.slurm.edits import edited
 

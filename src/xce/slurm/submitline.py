@@ -5,6 +5,7 @@ there was asked for, and one that is not may have been.
 """
 
 import re
+from functools import cached_property
 
 from xce.workloads.cells import memo
 
@@ -13,13 +14,12 @@ _SHORT = {
     **{"C": "constraint", "G": "gpus", "d": "dependency", "a": "array", "b": "begin", "H": "hold"},
     **{"L": "licenses", "w": "nodelist", "x": "exclude"},
 }
-_KEPT = frozenset(
-    [
-        *_SHORT.values(),
-        *("ntasks-per-node", "mem", "mem-per-cpu", "mem-per-gpu", "gres", "gpus-per-node", "gpus-per-task"),
-        *("exclusive", "nice", "time-min", "contiguous", "switches", "deadline", "oversubscribe", "prefer"),
-    ]
-)
+UNMODELLED = ("time-min", "contiguous", "switches", "deadline", "oversubscribe", "prefer")
+_OF_SIZE = {
+    *("nodes", "ntasks", "ntasks-per-node", "cpus-per-task", "mem", "exclusive", "constraint", "licenses"),
+    *("gres", "gpus", "gpus-per-node", "gpus-per-task", "nodelist", "exclude", *UNMODELLED),
+}
+_KEPT = {*_SHORT.values(), *_OF_SIZE, "mem-per-cpu", "mem-per-gpu", "nice"}
 _SHORT_FLAGS = "hHIkKlOQsuvVWXZE"
 _FLAGS = re.compile(  # long options that take no value, or only after "="
     "contiguous|exclusive|get-user-env|hold|ignore-pbs|immediate|kill-on-bad-exit|label|multi-prog|nice|no-.*"
@@ -28,11 +28,20 @@ _FLAGS = re.compile(  # long options that take no value, or only after "="
 )
 _VALUE = re.compile(r"[\w,:.%&|*?+@()\[\]/-]*")
 
-Options = dict[str, str]  # by long name
+
+class Options(dict[str, str]):
+    """Values by long name. Lines that are alike share them, so do not change any."""
+
+    @cached_property
+    def of_size(self) -> frozenset[tuple[str, str]]:
+        return frozenset(pair for pair in self.items() if pair[0] in _OF_SIZE)
+
+
+NO_OPTIONS = Options()
 
 
 def scheduling_options(line: str) -> Options:
-    """Return the options before the command. Lines that are alike share the result, so do not change it."""
+    """Return the options before the command."""
     return _options(line.partition(" --wrap")[0][:4096])
 
 
@@ -45,7 +54,7 @@ def without_the_rest(line: str) -> str:
 
 @memo
 def _options(line: str) -> Options:
-    options = {}
+    options = Options()
     words = line.split()[:0:-1]
     while words and (word := words.pop()).startswith("-") and word.strip("-"):
         if word.startswith("--"):
@@ -58,4 +67,4 @@ def _options(line: str) -> Options:
             value = words.pop()
         if name in _KEPT and _VALUE.fullmatch(value):
             options[name] = value
-    return options
+    return options or NO_OPTIONS

@@ -1,6 +1,7 @@
 """Times, counts, memory and trackable resources (TRES) as Slurm prints them."""
 
 import re
+from functools import lru_cache
 
 from xce.config.hostnames import expand_hosts
 from xce.core.model.specs import BUILT_IN_RESOURCES, MAX_SLOTS
@@ -38,9 +39,7 @@ def duration_ns(text: str, bare_unit_ns: int = MINUTE_NS) -> int:
         raise InputError(f"{text[:40]!r} is not a Slurm duration such as 1-12:00:00")
     days, first, second, third, _ = match.groups("0")
     if match[1] or match[4]:
-        total_ns = (
-            int(days) * DAY_NS + int(first) * HOUR_NS + int(second) * MINUTE_NS + int(third) * SECOND_NS
-        )
+        total_ns = int(days) * DAY_NS + int(first) * HOUR_NS + (int(second) * 60 + int(third)) * SECOND_NS
     else:
         total_ns = int(first) * (MINUTE_NS if match[3] else bare_unit_ns) + int(second) * SECOND_NS
     return min(total_ns, MAX_DURATION_NS)
@@ -56,6 +55,7 @@ def count(text: str) -> int:
     return cells.integer(text, 0, MAX_SLOTS) if plain else 0
 
 
+@cells.memo
 def size_mib(text: str) -> int:
     """Read a size. `--units` prints 3000M as 2.93G, so the roundest size that prints alike is taken."""
     match = re.fullmatch(r"(\d{1,20}(?:\.(\d{1,9}))?)([KMGTP]?)", text.strip().upper())
@@ -79,19 +79,18 @@ def parse_tres(text: str) -> dict[str, str]:
     return dict(item.partition("=")[::2] for item in items if "=" in item)
 
 
-def gpu_models(gres: str) -> list[str]:
+@lru_cache(maxsize=64)
+def gpu_models(gres: str) -> tuple[str, ...]:
     """Return the model, or "", of each GPU in `gpu:a100:2(S:0-1),mps:200`. Its id is 7696487."""
     models: list[str] = []
     for item in re.sub(r"\([^()]*\)", "", gres.strip().lower()).split(","):
-        name, *rest = (
-            (part for part in item.split(":") if part != "no_consume") if item != "no_consume" else [""]
-        )
+        name, *rest = item.replace(":no_consume", "").split(":")
         if name in ("gpu", "gres/gpu", "7696487"):
             amount = count(rest.pop()) if rest and rest[-1].isdecimal() else 1
             if len(models) + amount > _MOST_GPUS:
                 raise InputError(f"{gres[:40]!r} is over the limit of {_MOST_GPUS:,} GPUs")
             models += [rest[0] if rest else ""] * amount
-    return models
+    return tuple(models)
 
 
 def licenses(text: str) -> dict[str, int]:

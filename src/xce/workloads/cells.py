@@ -7,35 +7,26 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, time
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from xce.config.keys import MAX_NAME_LENGTH
 from xce.errors import InputError
 from xce.text.times import LATEST_NS, epoch_ns
-from xce.text.units import MAX_DURATION_NS, SECOND_NS, parse_duration, scale
+from xce.text.units import HOUR_NS, MAX_DURATION_NS, SECOND_NS, parse_duration, scale
 
 MISSING = frozenset(["", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "unknown"])
 
 memo = lru_cache(maxsize=200_000)  # for the many cells that repeat
 
 _PLAIN = re.compile(r"\d{1,24}(?:\.\d{1,24})?")
-_DECIMAL = re.compile(r"([+-]?)(\d{1,24}(?:\.\d{0,24})?|\.\d{1,24})(?:[eE]([+-]?\d\d?))?")
-_NUMERIC = re.compile(r"[+-]?[\d.,][\d.,'\u2019\s]*(?:[eE][+-]?\d+)?")
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,'\u2019\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
+_DECIMAL = r"([+-]?)(\d{1,24}(?:\.\d{0,24})?|\.\d{1,24})(?:[eE]([+-]?\d\d?))?"
+_NUMERIC = re.compile(r"[+-]?[\d.,][\d.,'\s]*(?:[eE][+-]?\d+)?")
+_GROUPED = r"[+-]?[1-9]\d{0,2}([.,'\s])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?"
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d[-/.]\d\d?[-/.]\d\d|[A-Za-z]{3}\W.*\d{4}|\d-[A-Za-z]{3}")
-_DAY_AND_CLOCK = re.compile(r"(.+?)(?:[T,\s]{1,3}(\d\d?)(:.*))?\Z", re.DOTALL)
+_DAY_AND_CLOCK = r"(?s)(.+?)(?:[T,\s]{1,3}(\d\d?)(:.*))?\Z"
 # Each has one reading. With slashes and the year last, the order of day and month would be a guess.
-_DAY_FORMS = (
-    "%Y-%m-%d",
-    "%Y/%m/%d",
-    "%d.%m.%Y",
-    "%d-%b-%Y",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%b %d, %Y",
-    "%B %d, %Y",
-)
-_DOTTED_DATE = re.compile(r"\d\d?\.\d\d?\.\d{4}")
+_DAY_FORMS = ("%Y-%m-%d", "%Y/%m/%d", "%d.%m.%Y", "%d-%b-%Y")
+_DAY_FORMS_IN_WORDS = ("%d %b %Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y")
 
 
 class Doubts:
@@ -81,7 +72,7 @@ def decimal(text: str, unit: int) -> int:
     """Return a number such as `-1.5` or `2e3` times `unit`, exactly, rounding away from zero."""
     if _PLAIN.fullmatch(text):
         return scale(text, unit)
-    match = _DECIMAL.fullmatch(text)
+    match = re.fullmatch(_DECIMAL, text)
     if not match:
         raise InputError(f"{text[:40]!r} is not a number")
     exponent = int(match[3] or 0)
@@ -93,11 +84,11 @@ def number(text: str, unit: int) -> int:
     """Like `decimal`, but with a decimal comma or groups of thousands, where that is the only reading."""
     if _PLAIN.fullmatch(text):
         return scale(text, unit)
-    plain = text.strip().replace("\N{MINUS SIGN}", "-")
+    plain = _plain(text).replace("\N{MINUS SIGN}", "-")
     if re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", plain):
         options = f"{plain.replace(',', '')} or {plain.replace(',', '.')}"
         raise InputError(f"{plain!r} is ambiguous: the comma may mark thousands or decimals; write {options}")
-    if not _DECIMAL.fullmatch(plain) and (grouped := _GROUPED.fullmatch(plain)):
+    if not re.fullmatch(_DECIMAL, plain) and (grouped := re.fullmatch(_GROUPED, plain)):
         plain = plain.replace(grouped[1], "")
     return decimal(plain.replace(",", ".") if _NUMERIC.fullmatch(plain) else plain, unit)
 
@@ -111,7 +102,7 @@ def integer(text: str, least: int, most: int) -> int:
 
 def duration_ns(text: str) -> int:
     """Return seconds, which may be negative, or a duration with units."""
-    if not _NUMERIC.fullmatch(text.strip()):
+    if not _NUMERIC.fullmatch(_plain(text)):
         return parse_duration(text)
     if (total_ns := number(text, SECOND_NS)) > MAX_DURATION_NS:
         raise InputError(f"{text.strip()[:40]} seconds is over ten years; bare numbers are seconds")
@@ -124,8 +115,8 @@ def is_date(text: str) -> bool:
 
 def moment_ns(text: str) -> int:
     """Return a date, or a time counted from zero in seconds or with units."""
-    plain = text.strip()
-    if _NUMERIC.fullmatch(plain) and not _DOTTED_DATE.match(plain):
+    plain = _plain(text)
+    if _NUMERIC.fullmatch(plain) and not re.match(r"\d\d?\.\d\d?\.\d{4}", plain):
         total_ns = number(plain, SECOND_NS)
     elif is_date(plain):
         total_ns = _date_ns(plain)
@@ -136,24 +127,30 @@ def moment_ns(text: str) -> int:
     return total_ns
 
 
-class Clock:
-    """Reads ISO times to the second quickly: a history has few distinct hours, and only those are parsed."""
+def by_the_hour(read: Callable[[str], int]) -> Callable[[str], int]:
+    """Speed up a reader of times that end in `:MM:SS`. A history has few distinct hours, each read once."""
+    hour_ns, within_hour = cache(lambda hour: read(hour + ":00:00")), _within_hour().get
 
-    def __init__(self, read_other: Callable[[str], int]) -> None:
-        self._read_other = read_other
-        self._hours = memo(lambda hour: moment_ns(hour + ":00"))
-        sixty = [(f":{number:02}", number * SECOND_NS) for number in range(60)]
-        self._within_hour = {
-            minute + second: 60 * minute_ns + second_ns
-            for minute, minute_ns in sixty
-            for second, second_ns in sixty
-        }
+    def read_quickly(text: str) -> int:
+        if (rest_ns := within_hour(text[-6:])) is None:
+            return read(text)
+        try:
+            return hour_ns(text[:-6]) + rest_ns
+        except InputError:
+            return read(text)  # which complains of it as it is written
 
-    def moment_ns(self, text: str) -> int:
-        offset_ns = self._within_hour.get(text[13:])
-        if offset_ns is not None and text[4] == "-":
-            return self._hours(text[:13]) + offset_ns
-        return self._read_other(text)
+    return read_quickly
+
+
+@cache
+def _within_hour() -> dict[str, int]:
+    sixty = [f":{number:02}" for number in range(60)]
+    texts = [minute + second for minute in sixty for second in sixty]
+    return dict(zip(texts, range(0, HOUR_NS, SECOND_NS), strict=True))
+
+
+def _plain(text: str) -> str:
+    return text.strip().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
 
 
 def _date_ns(text: str) -> int:
@@ -162,7 +159,7 @@ def _date_ns(text: str) -> int:
         try:
             moment = datetime.fromisoformat(plain)
         except ValueError:
-            day, hour, rest = _DAY_AND_CLOCK.findall(plain)[0]
+            day, hour, rest = re.findall(_DAY_AND_CLOCK, plain)[0]
             moment = datetime.combine(_day(day), time.fromisoformat(hour.zfill(2) + rest))
         return epoch_ns(moment if moment.tzinfo else moment.replace(tzinfo=UTC))
     except (ValueError, OverflowError):
@@ -174,7 +171,7 @@ def _date_ns(text: str) -> int:
 
 @memo
 def _day(text: str) -> datetime:
-    for form in _DAY_FORMS:
+    for form in _DAY_FORMS + _DAY_FORMS_IN_WORDS:
         with suppress(ValueError):
             return datetime.strptime(text, form)
     raise ValueError(text)

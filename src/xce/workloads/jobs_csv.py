@@ -245,7 +245,7 @@ class _Column:
         self._doubts = doubts
         self._value: Callable[[str], Any] = cells.memo(self._parse)
         if name in _MOMENTS:
-            self._value = cells.Clock(self._value).moment_ns
+            self._value = cells.by_the_hour(self._value)
 
     def read(self, texts: Sequence[str], numbers: Sequence[int]) -> list[Any]:
         try:

@@ -12,7 +12,8 @@ import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain, islice
+from functools import lru_cache
+from itertools import chain, islice, repeat
 from typing import IO, NamedTuple
 
 from xce.errors import InputError
@@ -22,6 +23,7 @@ MAX_LINE = 1 << 20
 MAX_CHARACTERS = 16 << 30
 MAX_EXPANSION = 250  # real logs shrink 5 to 50 times
 MAX_COLUMNS = 500
+JOB_IDS = frozenset(["jobid", "jobidraw"])
 
 _BLOCK = 1 << 18
 _SEARCHED_LINES = 50
@@ -46,6 +48,7 @@ class Source:
         self._text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
         self._characters = 0
         self.head = self._read()  # enough of the start to tell formats apart
+        self.is_text = "\0" not in self.head[:512]
 
     def blocks(self) -> Iterator[list[str]]:
         """Yield the lines, without their ends, many at a time."""
@@ -72,6 +75,11 @@ class Source:
                 raise InputError(f"over the limit of {limit >> 20:,} MiB for a file of this kind")
             text = self._read()
         return data
+
+    def text(self, limit: int) -> str:
+        if not self.is_text:
+            raise InputError("this is not UTF-8 text; save it as UTF-8")
+        return self.whole(limit).decode()
 
     def _read(self) -> str:
         with _blaming_gzip():
@@ -109,28 +117,24 @@ class Header(NamedTuple):
     def keys(self) -> list[str]:
         return [column_key(name) for name in self.names]
 
-    @property
-    def names_jobs(self) -> bool:
-        return not {"jobid", "jobidraw"}.isdisjoint(self.keys)
 
-
+@lru_cache(MAX_COLUMNS)
 def column_key(name: str) -> str:
     """Return a column's name without what varies: `Job ID`, `job_id` and `JobID%20` are all `jobid`."""
     return re.sub(r"%.*|[\W_]", "", name.lower())
 
 
-def find_header(head: str, known: Collection[str]) -> Header | None:
-    """Return the first line that names an id and two more known columns, else the one that comes nearest."""
+def find_header(head: str, known: Collection[str], ids: Collection[str] = JOB_IDS) -> Header | None:
+    """Return the first line that names one of `ids` and two more known columns, else the nearest to that."""
     best, most = None, 1
     for number, line in enumerate(head.split("\n", _SEARCHED_LINES)[:_SEARCHED_LINES], 1):
         for separator in "|,;\t ":
-            names = [
-                name.strip().strip('"') for name in line.split(separator.strip(" ") or None, MAX_COLUMNS)
-            ]
+            parts = line.split(separator.strip(" ") or None, MAX_COLUMNS)
+            names = [part.strip().strip('"') for part in parts]
             count = sum(column_key(name) in known for name in names)
             if count > most and "sacct " not in line:
                 best, most = Header(names, separator, number, '"' in line), count
-        if best and best.names_jobs and most > 2:
+        if best and most > 2 and any(key in ids for key in best.keys):
             break
     if best and best.quoted and best.separator != " ":
         _, names = next(quoted_rows(head.split("\n"), best._replace(line_number=best.line_number - 1)))
@@ -144,9 +148,8 @@ def slurm_rows(lines: Iterable[str], header: Header) -> Rows:
     """Yield the rows below the header. Between Slurm's own bars, a quote is only a character."""
     if header.separator != "|" or header.quoted:
         return quoted_rows(lines, header)
-    return enumerate(
-        (line.split("|") for line in islice(lines, header.line_number, None)), header.line_number + 1
-    )
+    body = islice(lines, header.line_number, None)
+    return enumerate(map(str.split, body, repeat("|")), header.line_number + 1)
 
 
 def quoted_rows(lines: Iterable[str], header: Header) -> Rows:
