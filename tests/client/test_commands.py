@@ -179,7 +179,7 @@ def test_the_everyday_commands_import_nothing_heavy(cluster, line):
     report = cluster.run("xce", *line.split(), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     imported = {row.rpartition("|")[2].strip() for row in report.splitlines()}
     assert "xce.client.client" in imported
-    assert not imported & {"rich", "lark", "cryptography", "tomllib", "xce.core.engine", "xce.wire.values"}
+    assert not imported & {"rich", "lark", "cryptography", "tomllib", "xce.core.engine", "capnp"}
 
 
 def test_an_ending_names_the_signal_or_who_cancelled(run, submit, client):

@@ -18,14 +18,14 @@ from tests.values import DECISIONS, EVENTS, SNAPSHOT
 from xce.core.model.events import HostPush
 from xce.core.model.specs import HostSpec, JobSpec
 from xce.errors import InputError
-from xce.recording import messages
+from xce.recording.encoding import messages
+from xce.recording.encoding.messages import load_schema
 from xce.recording.entries import End, Header, Session, SessionSummary, SnapshotEntry
 from xce.recording.file import is_recording
 from xce.recording.reader import Recording
 from xce.recording.seals import MAGIC, SEAL_BYTES, Seal
 from xce.recording.versions import FORMAT_VERSION
 from xce.recording.writer import BATCH_SESSIONS, Writer
-from xce.wire.schema import load_schema
 
 HEADER = Header(FORMAT_VERSION, "0.1.0", "live", {"builtin_fcfs": "", "mine": "abc"})
 START = [HEADER, SnapshotEntry(SNAPSHOT)]

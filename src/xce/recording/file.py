@@ -15,11 +15,10 @@ from capnp import KjException
 from xce.core.model.events import Event
 from xce.directory import ClusterDirectory
 from xce.errors import InputError
-from xce.recording import messages
+from xce.recording.encoding import messages
 from xce.recording.entries import Header, Session, SnapshotEntry
 from xce.recording.seals import MAX_RUN_BYTES, SEAL_BYTES, Seal, find_last_seal, find_seals, unpack_seal
 from xce.recording.versions import FORMAT_VERSION, upgrade
-from xce.wire.structs import read_struct
 
 MAX_HEADER_BYTES = 1 << 20
 
@@ -133,7 +132,7 @@ class RecordingFile:
 
     def _read_header(self, run: bytes) -> Header:
         with self._decoding(0):
-            (header,) = [read_struct(message.header, Header) for message in messages.split_run(run)]
+            header = messages.read_header(run)
         if header.format_version > FORMAT_VERSION:
             raise InputError(
                 f"{self.path} has format {header.format_version}, from XCE {header.product_version}, and this"

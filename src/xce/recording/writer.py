@@ -12,7 +12,7 @@ from typing import Self
 from xce.core.model.decisions import Decision
 from xce.core.model.events import Event
 from xce.errors import InputError, XceError
-from xce.recording import messages
+from xce.recording.encoding import messages
 from xce.recording.entries import End, Entry, Header, Session, SessionSummary, SnapshotEntry
 from xce.recording.seals import MAX_RUN_BYTES, SEAL_BYTES, Seal
 

@@ -1,1 +1,1 @@
-"""The Cap'n Proto schemas, and their translation to and from values."""
+"""The messages of live connections, the links that carry them, and the schemas of recordings."""

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from typing import get_args
 
 import pytest
@@ -9,17 +12,17 @@ from xce.core.model.decisions import Decision, Dispatch
 from xce.core.model.events import Event, JobsPush
 from xce.core.model.grants import Grants
 from xce.core.model.specs import HostGrant, JobSpec
-from xce.wire import values
-from xce.wire.schema import load_schema
+from xce.recording.encoding import batches, messages
+from xce.recording.entries import SnapshotEntry
 
-SCHEMA = load_schema("core")
+SCHEMA = messages.load_schema("core")
 
 
-def round_trip(struct, write, read, value):
+def round_trip(struct, batch, value):
     builder = struct.new_message()
-    write(builder, value)
+    batch.write(builder, value)
     with struct.from_bytes(builder.to_bytes()) as reader:
-        return read(reader)
+        return batch.read(reader)
 
 
 def test_the_samples_cover_every_kind():
@@ -29,18 +32,20 @@ def test_the_samples_cover_every_kind():
 
 @given(st.lists(st.sampled_from(EVENTS)))
 def test_events_come_back_equal_and_in_order(batch):
-    back = round_trip(SCHEMA.EventBatch, values.write_events, values.read_events, batch)
+    back = round_trip(SCHEMA.EventBatch, batches.EVENTS, batch)
     assert repr(back) == repr(batch)  # which tells True from 1, and a state from its name
 
 
 @given(st.lists(st.sampled_from(DECISIONS)))
 def test_decisions_come_back_equal_and_in_order(batch):
-    back = round_trip(SCHEMA.DecisionBatch, values.write_decisions, values.read_decisions, batch)
+    back = round_trip(SCHEMA.DecisionBatch, batches.DECISIONS, batch)
     assert repr(back) == repr(batch)
 
 
 def test_a_snapshot_comes_back_equal():
-    assert round_trip(SCHEMA.SnapshotData, values.write_snapshot, values.read_snapshot, SNAPSHOT) == SNAPSHOT
+    entry = SnapshotEntry(SNAPSHOT, resync=True)
+    parts = messages.split_run(b"".join(messages.pack_snapshot(entry)))
+    assert messages.read_snapshot(next(parts).snapshot, parts) == entry
 
 
 few = st.integers(0, 2)
@@ -57,7 +62,7 @@ jobs = st.builds(
 @given(st.lists(st.lists(jobs, max_size=3), max_size=3))
 def test_columns_that_are_empty_equal_or_mixed_come_back(pushes):
     batch = [JobsPush(tuple(push)) for push in pushes]
-    assert round_trip(SCHEMA.EventBatch, values.write_events, values.read_events, batch) == batch
+    assert round_trip(SCHEMA.EventBatch, batches.EVENTS, batch) == batch
 
 
 @pytest.mark.parametrize(
@@ -73,7 +78,7 @@ def test_columns_that_are_empty_equal_or_mixed_come_back(pushes):
 )
 def test_a_batch_that_contradicts_itself_is_refused(batch):
     with pytest.raises(ValueError):
-        values.read_events(SCHEMA.EventBatch.new_message(**batch).as_reader())
+        batches.EVENTS.read(SCHEMA.EventBatch.new_message(**batch).as_reader())
 
 
 def wide(names, *sets):
@@ -88,16 +93,16 @@ def wide(names, *sets):
 )
 def test_sets_of_hosts_come_back_whatever_their_names(pattern, jobs):
     batch = [wide(map(pattern.format, range(70 + at % 2)), *sets) for at, sets in enumerate(jobs)] + DECISIONS
-    back = round_trip(SCHEMA.DecisionBatch, values.write_decisions, values.read_decisions, batch)
+    back = round_trip(SCHEMA.DecisionBatch, batches.DECISIONS, batch)
     assert repr(back) == repr(batch)
     assert back == batch
 
 
 def test_a_job_on_a_thousand_hosts_takes_a_few_hundred_bytes():
     message = SCHEMA.DecisionBatch.new_message()
-    values.write_decisions(message, [wide((f"node{n}" for n in range(5832)), (1 << 1100) - 1 << 4000)])
+    batches.DECISIONS.write(message, [wide((f"node{n}" for n in range(5832)), (1 << 1100) - 1 << 4000)])
     assert len(message.to_bytes()) < 500
-    assert len(values.read_decisions(message.as_reader())[0].shares) == 1101
+    assert len(batches.DECISIONS.read(message.as_reader())[0].shares) == 1101
 
 
 @pytest.mark.parametrize(
@@ -113,4 +118,22 @@ def test_ranges_that_are_not_within_a_cluster_are_refused(cluster, ranges):
     }
     batch = {"kinds": "D", "dispatches": {"jobId": [1], "shares": shares, "sharesCounts": [1]}}
     with pytest.raises(ValueError, match=r"ranges|limit"):
-        values.read_decisions(SCHEMA.DecisionBatch.new_message(**batch).as_reader())
+        batches.DECISIONS.read(SCHEMA.DecisionBatch.new_message(**batch).as_reader())
+
+
+IN_A_DELETED_FOLDER = """
+import os
+
+import capnp, xce.recording.encoding.batches
+
+before = os.stat(".").st_ino, dict(os.environ)
+os.rmdir(os.getcwd())
+import xce.recording.encoding.messages
+assert (os.stat(".").st_ino, dict(os.environ)) == before
+"""
+
+
+def test_schemas_load_quietly_in_a_deleted_working_directory(tmp_path):
+    command, env = [sys.executable, "-c", IN_A_DELETED_FOLDER], os.environ | {"PWD": str(tmp_path)}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")

@@ -9,7 +9,7 @@ from xce.config.hostnames import collect_hosts, expand_hosts
 from xce.core.model.grants import Grants, Run
 from xce.core.model.specs import HostGrant
 from xce.errors import InputError
-from xce.wire.columns import Joined, Numbers, Table, split
+from xce.recording.encoding.columns import Joined, Numbers, Table, split
 
 MAX_SET_BITS = 1 << 33  # of all the sets in one message, once they are read
 

@@ -12,7 +12,7 @@ from typing import Any, Generic, Protocol, TypeVar, get_args
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
-from xce.wire.structs import camel
+from xce.recording.encoding.structs import camel
 
 Row = TypeVar("Row", bound=Struct)
 Run = TypeVar("Run", list[Any], tuple[Any, ...])
