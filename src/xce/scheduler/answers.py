@@ -1,22 +1,23 @@
 """Answers the controller's queries, between sessions. Each gets an answer, and none changes the core."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
 from xce.core import queries
 from xce.core.engine import Core
 from xce.core.model.answers import Forecast, Unknown
+from xce.core.model.config import Config
 from xce.core.model.reasons import Cause, reason
-from xce.core.model.specs import JobSpec
 from xce.errors import XceError
-from xce.scheduler.children import Children
-from xce.scheduler.configs import ConfigChecker, check_change
+from xce.scheduler.children import Children, Task
 from xce.scheduler.recordings import Recordings
+from xce.scheduler.stalling import config_trial, try_config
 from xce.sim.forecast import forecast, try_out
 from xce.wire.administration import GetMetrics, Metrics, PushConfig, Record, Timings
 from xce.wire.link import Link
-from xce.wire.messages import Message, Refusal
+from xce.wire.messages import Done, Message, Refusal
 from xce.wire.queries import (
     Answer,
     Delay,
@@ -32,12 +33,15 @@ from xce.wire.queries import (
     Reasons,
     ResourceUsage,
 )
-from xce.wire.requests import Factors, GetStory, ListFactors, Story, Why
+from xce.wire.requests import Factors, GetStory, ListFactors, Why
 
 FORECAST_DEADLINE_S: Final = 3.0  # the longest that `xce why` waits for one
 STORY_DEADLINE_S: Final = 60.0
 
 _COUNTED_BY_THE_CONTROLLER = ("slots", "mem", "gpus")
+_FORECASTING = "looking that far ahead"
+
+_Work = tuple[Task, Callable[[], Message]]  # for a child, since it takes long or calls pickers
 
 
 class Answerer:
@@ -47,34 +51,33 @@ class Answerer:
         self._timings = timings
         self._link = link
         self._recordings = recordings
-        self._forecasts = Children(Forecast, "looking that far ahead")
-        self._trials = Children(Foreseen, "looking that far ahead")
-        self._stories = Children(list[str], "telling that story")
-        self._checker = ConfigChecker(link, picker_timeout_s)
+        self._config_trial = config_trial(picker_timeout_s)
+        self._children = Children(link)
 
     def answer(self, query: Query, core: Core, now_ns: int) -> None:
         try:
-            if isinstance(query.question, Why):
-                self._explain(query.id, query.question.job_id, core, now_ns)
-            elif isinstance(query.question, FindStart):
-                self._try_out(query.id, query.question.job, core, now_ns)
-            elif isinstance(query.question, GetStory):
-                self._tell_story(query.id, query.question.job_id)
-            elif isinstance(query.question, PushConfig):
-                self._checker.start(query.id, partial(check_change, core, query.question.config, now_ns))
-            else:
-                self._link.send(Answer(query.id, self._reply(query.question, core)))
+            reply = self._reply(query.question, core, now_ns)
         except XceError as error:
-            self._link.send(Answer(query.id, Refusal.of(error)))
+            reply = Refusal.of(error)
+        if isinstance(reply, Message):
+            self._link.send(Answer(query.id, reply))
+        else:
+            self._children.answer(query.id, *reply)
 
     def close(self) -> None:
-        self._forecasts.close()
-        self._trials.close()
-        self._stories.close()
-        self._checker.close()
+        self._children.close()
 
-    def _reply(self, question: Message, core: Core) -> Message:
+    def _reply(self, question: Message, core: Core, now_ns: int) -> Message | _Work:
         match question:
+            case Why(job_id):
+                return _explain(core, job_id, now_ns)
+            case FindStart(job):
+                task = Task(_FORECASTING, FORECAST_DEADLINE_S, lambda _: Foreseen())
+                return task, lambda: Foreseen(*try_out(core, job, now_ns))
+            case GetStory(job_id):
+                return Task("telling that story", STORY_DEADLINE_S), self._recordings.storyteller(job_id)
+            case PushConfig(config):
+                return self._config_trial, partial(_try_change, core, config, now_ns)
             case FindObstacle(job):
                 return Obstacle(queries.obstacle(core, job))
             case FindDelay(job_id, limit_ns):
@@ -93,32 +96,21 @@ class Answerer:
                 return self._recordings.control(action, name)
         raise XceError(f"this scheduler cannot answer {type(question).__name__}; upgrade it")
 
-    def _tell_story(self, query_id: int, job_id: int) -> None:
-        def send(told: list[str] | XceError) -> None:
-            self._link.send(
-                Answer(query_id, Refusal.of(told) if isinstance(told, XceError) else Story(tuple(told)))
-            )
 
-        self._stories.start(self._recordings.storyteller(job_id), STORY_DEADLINE_S, send)
+def _explain(core: Core, job_id: int, now_ns: int) -> Explained | _Work:
+    if (explanation := queries.explain(core, job_id)) is None:
+        return Explained(None, None, now_ns)
 
-    def _try_out(self, query_id: int, job: JobSpec, core: Core, now_ns: int) -> None:
-        def send(found: Foreseen | XceError) -> None:
-            self._link.send(Answer(query_id, Foreseen() if isinstance(found, XceError) else found))
+    def without_forecast(cause: str) -> Explained:
+        return Explained(explanation, Forecast(None, Unknown.FAULT, subject=cause), now_ns)
 
-        self._trials.start(lambda: Foreseen(*try_out(core, job, now_ns)), FORECAST_DEADLINE_S, send)
+    task = Task(_FORECASTING, FORECAST_DEADLINE_S, without_forecast)
+    return task, lambda: Explained(explanation, forecast(core, job_id, now_ns), now_ns)
 
-    def _explain(self, query_id: int, job_id: int, core: Core, now_ns: int) -> None:
-        explanation = queries.explain(core, job_id)
 
-        def send(outlook: Forecast | XceError | None) -> None:
-            if isinstance(outlook, XceError):
-                outlook = Forecast(None, Unknown.FAULT, subject=str(outlook))
-            self._link.send(Answer(query_id, Explained(explanation, outlook, now_ns)))
-
-        if explanation is None:
-            send(None)
-        else:
-            self._forecasts.start(partial(forecast, core, job_id, now_ns), FORECAST_DEADLINE_S, send)
+def _try_change(core: Core, config: Config, now_ns: int) -> Done:
+    queries.check_config(core, config)
+    return try_config(config, core.registry, core.picker_states(), now_ns)
 
 
 def _reasons(core: Core, job_ids: tuple[int, ...]) -> Reasons:

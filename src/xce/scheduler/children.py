@@ -1,6 +1,6 @@
-"""Work done in a forked child, so that scheduling goes on and the core is untouched whatever a picker does.
+"""Answers worked out in a forked child, so that scheduling goes on and no picker can touch the real core.
 
-Only a few run at once. A child has a deadline, and holds none of the scheduler's files or connections.
+Only a few of each task run at once. Each has a deadline, and holds no file or connection of the scheduler's.
 """
 
 import asyncio
@@ -9,36 +9,36 @@ import logging
 import os
 import signal
 from collections.abc import Callable
-from typing import Final, Generic, NoReturn, TypeVar
-
-from msgspec import DecodeError, Raw, msgpack
+from contextlib import suppress
+from typing import Final, NamedTuple, NoReturn
 
 from xce.errors import XceError
 from xce.scheduler.watchdog import PickerHung, Watchdog
+from xce.wire.framing import Decoder, WireError, encode
+from xce.wire.link import Link
+from xce.wire.messages import Message, Refusal
+from xce.wire.queries import Answer
 
 MAX_CHILDREN: Final = 4
-
-_Result = TypeVar("_Result")
 
 log = logging.getLogger("xce.scheduler")
 
 
-class Children(Generic[_Result]):
-    def __init__(self, kind: type[_Result], task: str) -> None:
-        """`kind` is the type of each result, and `task` is what a failure calls the work."""
-        self._kind = kind
-        self._task = task
-        self._children: dict[int, tuple[int, asyncio.TimerHandle]] = {}  # by the pipe that each answers on
+class Task(NamedTuple):
+    name: str  # as a failure calls it
+    deadline_s: float  # of which one call into a picker may take half
+    on_failure: Callable[[str], Message] = Refusal  # the answer then, given its cause
 
-    def start(
-        self,
-        work: Callable[[], _Result],
-        deadline_s: float,
-        deliver: Callable[[_Result | XceError], None],
-    ) -> None:
-        """Call `deliver` once, now or in a later turn. One call into a picker may take half the time."""
-        if len(self._children) >= MAX_CHILDREN:
-            deliver(XceError(f"the scheduler is too busy for {self._task}; ask again"))
+
+class Children:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._children: dict[int, tuple[int, Task, asyncio.TimerHandle]] = {}  # by the pipe of each
+
+    def answer(self, query_id: int, task: Task, work: Callable[[], Message]) -> None:
+        """Send one answer, now or in a later turn."""
+        if sum(other.name == task.name for _, other, _ in self._children.values()) >= MAX_CHILDREN:
+            self._fail(query_id, task, f"the scheduler is too busy for {task.name}; ask again")
             return
         pipe: tuple[int, ...] = ()
         try:
@@ -47,43 +47,48 @@ class Children(Generic[_Result]):
         except OSError as error:
             for end in pipe:
                 os.close(end)
-            deliver(XceError(f"the scheduler could not copy itself ({error.strerror})"))
+            self._fail(query_id, task, f"the scheduler could not copy itself ({error.strerror})")
             return
         if child == 0:
-            _work_and_exit(work, deadline_s, pipe[1])
+            _work_and_exit(work, task.deadline_s, pipe[1])
         os.close(pipe[1])
         loop = asyncio.get_running_loop()
-        self._children[pipe[0]] = child, loop.call_later(deadline_s, os.kill, child, signal.SIGPROF)
-        loop.add_reader(pipe[0], self._read, pipe[0], bytearray(), deliver)
+        deadline = loop.call_later(task.deadline_s, os.kill, child, signal.SIGPROF)
+        self._children[pipe[0]] = child, task, deadline
+        loop.add_reader(pipe[0], self._read, pipe[0], Decoder(), query_id, task)
 
     def close(self) -> None:
-        for pipe, (child, _) in list(self._children.items()):
+        for pipe, (child, *_) in list(self._children.items()):
             os.kill(child, signal.SIGKILL)
             self._reap(pipe)
 
-    def _read(self, pipe: int, received: bytearray, deliver: Callable[[_Result | XceError], None]) -> None:
+    def _read(self, pipe: int, decoder: Decoder, query_id: int, task: Task) -> None:
         if more := os.read(pipe, 1 << 16):
-            received += more
+            decoder.buffer += more
             return
-        late = self._reap(pipe) == -signal.SIGPROF
-        try:
-            result, failure = msgpack.decode(received, type=tuple[Raw, str])
-        except DecodeError:
-            deliver(XceError(f"{self._task} {'takes too long' if late else 'failed'}"))
-            return
-        if failure:
-            log.warning("%s failed: %s", self._task, failure)
-        deliver(XceError(failure) if failure else msgpack.decode(result, type=self._kind))
+        late, reply = self._reap(pipe) == -signal.SIGPROF, None
+        with suppress(WireError):
+            reply = decoder.next_message()
+        if reply is None:
+            self._fail(query_id, task, f"{task.name} {'takes too long' if late else 'failed'}")
+        elif isinstance(reply, Refusal):
+            log.warning("%s failed: %s", task.name, reply.message)
+            self._fail(query_id, task, reply.message)
+        else:
+            self._link.send(Answer(query_id, reply))
+
+    def _fail(self, query_id: int, task: Task, cause: str) -> None:
+        self._link.send(Answer(query_id, task.on_failure(cause)))
 
     def _reap(self, pipe: int) -> int:
-        child, deadline = self._children.pop(pipe)
+        child, _, deadline = self._children.pop(pipe)
         deadline.cancel()
         asyncio.get_running_loop().remove_reader(pipe)
         os.close(pipe)
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def _work_and_exit(work: Callable[[], object], deadline_s: float, pipe: int) -> NoReturn:
+def _work_and_exit(work: Callable[[], Message], deadline_s: float, pipe: int) -> NoReturn:
     try:
         gc.disable()
         signal.set_wakeup_fd(-1)
@@ -94,9 +99,9 @@ def _work_and_exit(work: Callable[[], object], deadline_s: float, pipe: int) -> 
         os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
         try:
             with Watchdog(deadline_s / 2):
-                outcome = work(), ""
+                reply = work()
         except (XceError, PickerHung) as error:
-            outcome = None, str(error).encode(errors="backslashreplace").decode()
-        os.write(pipe, msgpack.encode(outcome))
+            reply = Refusal(str(error).encode(errors="backslashreplace").decode())
+        os.write(pipe, encode(reply))
     finally:
         os._exit(0)

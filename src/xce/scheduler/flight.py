@@ -5,7 +5,6 @@ they fill no more than half of it. It deletes only files that it named. After a 
 less and less often. Files from before the clock was set back go into a subfolder, so the rest stay in order.
 """
 
-import logging
 import os
 import re
 import time
@@ -17,7 +16,7 @@ from xce.core.registry import Registry
 from xce.errors import InputError, XceError
 from xce.recording.file import RecordingFile
 from xce.recording.recorder import Recorder
-from xce.scheduler.tapes import Tape
+from xce.scheduler.recorder import LiveRecorder, log
 from xce.text.units import format_size
 
 FILES_PER_CAP: Final = 8
@@ -28,8 +27,6 @@ LAST_RETRY_S: Final = 600.0
 
 _NAME: Final = re.compile(r"flight-(\d{9})-\d{8}T\d{6}Z\.replay")
 
-log = logging.getLogger("xce.scheduler")
-
 
 class _File(NamedTuple):
     path: str
@@ -38,11 +35,11 @@ class _File(NamedTuple):
     end_ns: int
 
 
-class FlightRecorder(Tape):
+class FlightRecorder(LiveRecorder):
     def __init__(self, folder: str, registry: Registry, cap_bytes: int) -> None:
-        super().__init__(registry)
-        self._folder = folder
-        self._cap_bytes = cap_bytes
+        """With a cap of 0 it is off."""
+        super().__init__(folder, registry)
+        self.cap_bytes = cap_bytes
         self._share_bytes = cap_bytes // FILES_PER_CAP
         self._roll_bytes = 0  # the size at which the current file is full
         self._retry_at = 0.0
@@ -56,7 +53,7 @@ class FlightRecorder(Tape):
             self.attempt(Recorder.end)
             self.drop()
             self._retry_s = FIRST_RETRY_S
-        if time.monotonic() >= self._retry_at:
+        if self.cap_bytes and time.monotonic() >= self._retry_at:
             try:
                 self._begin_file(core, now_ns)
             except (OSError, XceError) as error:
@@ -70,29 +67,27 @@ class FlightRecorder(Tape):
         self._retry_s = min(2 * self._retry_s, LAST_RETRY_S)
 
     def _begin_file(self, core: Core, now_ns: int) -> None:
-        os.makedirs(self._folder, mode=0o700, exist_ok=True)
+        os.makedirs(self.folder, mode=0o700, exist_ok=True)
         earlier = self._earlier_files(now_ns)
         number = int(os.path.basename(earlier[-1].path).split("-")[1]) + 1 if earlier else 1
-        path = os.path.join(
-            self._folder, time.strftime(f"flight-{number:09}-%Y%m%dT%H%M%SZ.replay", time.gmtime())
-        )
-        snapshot_bytes = self.open(path, core).size
+        name = time.strftime(f"flight-{number:09}-%Y%m%dT%H%M%SZ.replay", time.gmtime())
+        snapshot_bytes = self.open(name, core).size
         # Sessions take at least as much of a file as its snapshot, or a deep backlog would only ever roll.
         self._roll_bytes = snapshot_bytes + max(snapshot_bytes, self._share_bytes)
         # The session that fills a file runs past the mark, and the next file begins before any is deleted.
         room_bytes = self._roll_bytes + self._share_bytes + snapshot_bytes
-        if room_bytes > self._cap_bytes * 3 // 4:
-            os.unlink(path)
-            self._trim(earlier, self._cap_bytes)
+        if room_bytes > self.cap_bytes * 3 // 4:
+            os.unlink(self.path)
+            self._trim(earlier, self.cap_bytes)
             needed = format_size((8 * snapshot_bytes >> 20) + 1)
             raise XceError(f"the cluster has outgrown the cap; raise --flight-recorder to {needed} or more")
-        self._trim(earlier, self._cap_bytes - room_bytes)
+        self._trim(earlier, self.cap_bytes - room_bytes)
 
     def _earlier_files(self, now_ns: int) -> list[_File]:
         """Return the files in the order written, once any that end after `now_ns` have been set aside."""
-        aside = os.path.join(self._folder, SET_ASIDE_FOLDER)
+        aside = os.path.join(self.folder, SET_ASIDE_FOLDER)
         files = _files_in(aside) if os.path.isdir(aside) else []
-        for file in _files_in(self._folder):
+        for file in _files_in(self.folder):
             path = file.path
             if file.end_ns > now_ns:
                 log.warning("the clock has been set back since %s was written; moving it to %s", path, aside)

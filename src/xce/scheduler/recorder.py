@@ -1,4 +1,4 @@
-"""A place for one live recording. Whatever goes wrong with it ends the recording, never the scheduling."""
+"""Records a live scheduler, one file at a time. A failure ends the recording, never the scheduling."""
 
 import logging
 import os
@@ -13,23 +13,25 @@ from xce.recording.recorder import Recorder
 log = logging.getLogger("xce.scheduler")
 
 
-class Tape:
-    def __init__(self, registry: Registry) -> None:
+class LiveRecorder:
+    def __init__(self, folder: str, registry: Registry) -> None:
+        self.folder = folder
         self._registry = registry
         self.recorder: Recorder | None = None
         self.path = ""  # of the current recording, or else the last; so are the counts
         self.error = ""  # what ended it, if it was not stopped
-        self._last_counts = (0, 0, 0)
+        self.last_counts = (0, 0, 0)
 
     def counts(self) -> tuple[int, int, int]:
         """Return the bytes, events and sessions."""
         recorder = self.recorder
-        return (recorder.size, recorder.events, recorder.sessions) if recorder else self._last_counts
+        return (recorder.size, recorder.events, recorder.sessions) if recorder else self.last_counts
 
-    def open(self, path: str, core: Core) -> Recorder:
+    def open(self, name: str, core: Core) -> Recorder:
         """Start a recording. Raises `XceError`, and then leaves no file."""
+        path = os.path.join(self.folder, name)
         try:
-            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+            os.makedirs(self.folder, mode=0o700, exist_ok=True)
             # A config may name any known picker later, so the header lists them all.
             self.recorder = Recorder(path, core, self._registry, "live", self._registry.names())
         except OSError as error:
@@ -51,14 +53,14 @@ class Tape:
         log.error("the recording %s has ended: %s", self.path, cause)
         self.drop()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self.attempt(Recorder.end)
         self.attempt(Recorder.sync)
         self.drop()
 
     def drop(self) -> None:
         """Let go of the file as it is."""
-        self._last_counts = self.counts()
+        self.last_counts = self.counts()
         recorder, self.recorder = self.recorder, None
         if recorder is not None:
             recorder.abandon()
