@@ -2,7 +2,11 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import dropwhile
+from pathlib import Path
+from traceback import StackSummary, walk_tb
 from types import ModuleType
 from typing import Any
 
@@ -11,6 +15,8 @@ from xce.errors import InputError
 from xce.pickers.registry import built_in_registry, factory_of
 
 ENTRY_POINT_GROUP = "xce.pickers"
+
+_picker_modules: set[str] = set()
 
 
 def load_registry(plugin_paths: Iterable[str | os.PathLike[str]] = ()) -> Registry:
@@ -21,21 +27,54 @@ def load_registry(plugin_paths: Iterable[str | os.PathLike[str]] = ()) -> Regist
     return registry
 
 
+def frames_in_picker(error: BaseException) -> list[str]:
+    """Return the lines of a traceback from where it enters a picker's module, if it does."""
+    frames = walk_tb(error.__traceback__)
+    inside = dropwhile(lambda frame: frame[0].f_globals.get("__name__") not in _picker_modules, frames)
+    return "".join(StackSummary.extract(inside).format()).splitlines()
+
+
 def _add_file(registry: Registry, path: str) -> None:
-    with open(path, "rb") as file:
-        source = file.read()
-    fingerprint = _fingerprint(source)
-    module = sys.modules[f"xce_plugin_{fingerprint}"] = ModuleType(f"xce_plugin_{fingerprint}")
-    module.__file__ = path
+    source = Path(path).read_bytes()
+    module = ModuleType(f"xce_plugin_{_fingerprint(source)}")
+    module.__file__, sys.modules[module.__name__] = path, module
+    _picker_modules.add(module.__name__)
     try:
-        exec(compile(source, path, "exec"), vars(module))
-    except Exception as error:
-        raise InputError(f"cannot load the plugin {path}: {type(error).__name__}: {error}") from error
+        with _importing_from(os.path.dirname(path)) as helpers:
+            exec(compile(source, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        lines = [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"cannot load the plugin {where}: {type(error).__name__}: {error}") from error
     named = [value for value in vars(module).values() if callable(value) and _name_of(value)]
     if not named:
         raise InputError(f'{path} has no picker; put @picker("name") above a key function or a Picker class')
-    for definition in dict.fromkeys(named):
+    fingerprint = _fingerprint(source + b"".join(Path(file).read_bytes() for file in helpers.values()))
+    for definition in dict.fromkeys([value for value in named if value.__module__ not in helpers] or named):
         registry.add(_name_of(definition), factory_of(definition), fingerprint)
+
+
+@contextmanager
+def _importing_from(folder: str) -> Iterator[dict[str, str]]:
+    """Let a plugin import the modules beside it. Afterwards, the result has their files by name.
+
+    They hide no installed module, and are forgotten again, since another plugin's may have the same names.
+    """
+    helpers: dict[str, str] = {}
+    if folder in map(os.path.abspath, sys.path):  # as in a notebook, which has modules of its own there
+        yield helpers
+        return
+    known = set(sys.modules)
+    sys.path.append(folder)
+    try:
+        yield helpers
+    finally:
+        sys.path.remove(folder)
+        for name in sorted(sys.modules.keys() - known):
+            file, stem = getattr(sys.modules[name], "__file__", None), os.path.join(folder, *name.split("."))
+            if file in (f"{stem}.py", f"{stem}/__init__.py"):
+                helpers[name] = file
+                del sys.modules[name]
 
 
 def _add_installed(registry: Registry) -> None:
@@ -46,8 +85,9 @@ def _add_installed(registry: Registry) -> None:
             continue
         try:
             definition = entry_point.load()
-            with open(sys.modules[entry_point.module].__file__ or "", "rb") as file:
-                registry.add(entry_point.name, factory_of(definition), _fingerprint(file.read()))
+            source = Path(sys.modules[entry_point.module].__file__ or "").read_bytes()
+            registry.add(entry_point.name, factory_of(definition), _fingerprint(source))
+            _picker_modules.add(entry_point.module)
         except Exception as error:  # one broken package must not take the other pickers with it
             registry.add(entry_point.name, _failing_with(error))
 

@@ -12,6 +12,7 @@ from xce.core.model.decisions import Decision
 from xce.core.model.specs import NEVER
 from xce.errors import INTERRUPTED, InputError, PickerError
 from xce.pickers.registry import Registry
+from xce.plugins import frames_in_picker
 from xce.recording.entries import Session
 from xce.recording.history import History
 from xce.recording.reader import Recording
@@ -20,7 +21,7 @@ from xce.replay.clock import VirtualClock
 from xce.replay.console import log, log_items, say
 from xce.replay.output import Output
 from xce.replay.player import Divergence, Replay, position_before
-from xce.replay.verify import describe_divergence, describe_fault, describe_hang, session_title
+from xce.replay.verify import describe_divergence, describe_fault, session_title
 from xce.text.times import format_instant
 from xce.text.units import counted
 
@@ -86,7 +87,7 @@ class Batch:
             raise PickerError(f"in session {self.position + 1}: {error}") from None
         except KeyboardInterrupt as interrupt:
             where = f"Interrupted in session {self.position + 1}."
-            say(*self.report, where, *describe_hang(interrupt), err=True)
+            say(*self.report, where, *frames_in_picker(interrupt), err=True)
             return INTERRUPTED
         say(*self.report)
         return int(self.diverged and self._verify)

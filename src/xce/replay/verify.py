@@ -54,13 +54,6 @@ def describe_fault(error: PickerError) -> list[str]:
     return "".join(traceback.format_exception(error.__cause__)).splitlines() if error.__cause__ else []
 
 
-def describe_hang(interrupt: KeyboardInterrupt) -> list[str]:
-    """Return where a plugin's picker was when it was interrupted, if one was running."""
-    frames = list(traceback.walk_tb(interrupt.__traceback__))
-    plugin = [frame for frame in frames if frame[0].f_globals.get("__name__", "").startswith("xce_plugin_")]
-    return "".join(traceback.StackSummary.extract(plugin).format()).splitlines()
-
-
 def session_title(number: int, session: Session) -> str:
     return f"session {number} ({format_instant(session.now_ns)})"
 

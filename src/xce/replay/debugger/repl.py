@@ -12,6 +12,7 @@ from xce.core.engine import Core
 from xce.core.model.events import JobsPush
 from xce.core.model.specs import NEVER
 from xce.errors import InputError, XceError
+from xce.plugins import frames_in_picker
 from xce.recording.describe import item_line, job_ids
 from xce.replay.clock import parse_speed
 from xce.replay.console import muted, say, split_line, whole_number
@@ -24,7 +25,6 @@ from xce.replay.player import position_before
 from xce.replay.story.life import Story
 from xce.replay.story.remedies import find_remedies
 from xce.replay.story.telling import tell, tell_remedies, waited_ns
-from xce.replay.verify import describe_hang
 from xce.text.terminal import print_json, print_table, printable
 from xce.text.times import format_time, last_of_second, parse_time
 from xce.text.units import DAY_NS, SECOND_NS, counted, format_duration, parse_duration
@@ -69,7 +69,7 @@ class Repl:
             self.refused = True
             click.echo(f"error: {printable(str(error))}", err=True)
         except KeyboardInterrupt as interrupt:
-            say(*describe_hang(interrupt))
+            say(*frames_in_picker(interrupt))
             say(
                 "Interrupted."
                 + f" This is the boundary after session {self.debugger.position}." * self.motion.moving
