@@ -1,4 +1,6 @@
 import pickle
+import subprocess
+import sys
 from math import isnan
 
 import pytest
@@ -78,6 +80,21 @@ def test_a_picker_may_be_a_local_function_or_class_even_in_other_processes(workl
     variants = grid(workload, slots=[1], pickers=["builtin_fcfs", lambda job: -job.id, LastFirst])
     starts = {result.name: result.columns()["start"] for result in compare(workload, variants).results}
     assert starts == {"fcfs": [0, 10], "lambda": [10, 0], "LastFirst": [10, 0]}
+
+
+def test_a_script_needs_no_main_guard_where_processes_are_not_forked_by_default(blocked, tmp_path):
+    """As from Python 3.14 on."""
+    (tmp_path / "script.py").write_text(
+        "import multiprocessing\nfrom xce.analysis import compare, grid, load_workload\n"
+        "multiprocessing.set_start_method('spawn', force=True)\njobs = load_workload('jobs.csv')\n"
+        "print(compare(jobs, grid(jobs, slots=[4, 8]), runs=2).answer())\n"
+    )
+    assert "“8 slots” cuts" in subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
+
+
+def test_the_first_line_tells_of_a_load_that_no_name_does(blocked):
+    comparison = compare(blocked, grid(blocked, slots=[4], loads=[1.5]))
+    assert wording.scope(comparison) == "3 jobs on 4 slots, arriving 1.5 times as fast"
 
 
 def test_values_of_one_key_are_alternatives_and_different_keys_combine(blocked):

@@ -220,6 +220,13 @@ def test_the_untold_causes_of_the_example_are_found_and_simulate_takes_them(xce_
     assert error_s(*found["command"][2:]) == error_s(*saved[2:]) < error_s(*given[:3]) / 3
 
 
+def test_the_command_to_simulate_keeps_the_period_that_a_limit_was_found_in(xce_audit, save):
+    save("\n".join([HEADER, *in_turns("bob", 1, 4)[:4], *in_turns("ann", 20, 2, since=20 * H)]))
+    save(TWO_HOSTS, "site.toml")
+    found = json.loads(xce_audit("input", "--cluster", "site.toml", "--from", "10h", "--json").stdout)
+    assert " ".join(found["command"]).endswith("--set queues.normal.max_per_user.jobs=2 --from 10h")
+
+
 def test_the_later_part_has_no_say_in_the_causes_that_are_tested_on_it(site):
     easy = [job(at + 1, at * H, at * H, at * H + 600, 1) for at in range(80)]
     late = [row for day in range(3) for row in in_turns("ann", 100 + 20 * day, 2, since=(100 + 10 * day) * H)]

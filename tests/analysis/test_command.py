@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import pty
+import shutil
 import signal
 import subprocess
 import sys
@@ -49,6 +50,10 @@ def test_the_table_fits_80_columns_and_shows_the_history_and_every_skip(xce_simu
     assert "normal.max_slots_per_user=5" in lines
     assert "as it ran 32s" in " ".join(" ".join(lines).split())
     assert sum(line.startswith("- Skipped 1:") for line in lines) == 2
+
+
+def test_a_lone_variant_keeps_its_row_however_long_its_name(xce_simulate, log):
+    assert "\nsimulated  " in xce_simulate(log, "--name", "long" * 9).stdout
 
 
 def test_a_job_that_can_never_start_is_named_and_every_output_is_written(xce_simulate, blocked, tmp_path):
@@ -105,6 +110,16 @@ def test_a_written_cluster_gives_the_same_result_and_edits_to_it_are_kept(xce_si
 def test_bad_usage_is_refused_and_nothing_is_touched(xce_simulate, log, tmp_path, arguments, message):
     assert message in xce_simulate(log, *arguments, status=2).stderr
     assert os.listdir(tmp_path) == [log] and (tmp_path / log).read_text() == SWF
+
+
+def test_no_output_replaces_a_file_of_a_folder_that_is_read(xce_simulate, tmp_path):
+    site = shutil.copytree(ROOT / "examples/history", tmp_path / "site")
+    for name in ("sacct.txt", "slurm.conf"):
+        assert "already an input" in xce_simulate("site", "--jobs-csv", site / name, status=2).stderr
+        assert (site / name).read_bytes() == (ROOT / "examples/history" / name).read_bytes()
+    (site / "jobs.csv").write_text("an earlier result")
+    xce_simulate("site", "--jobs-csv", "site/jobs.csv")
+    assert len(rows(site / "jobs.csv")) == 1401
 
 
 def test_a_picker_that_fails_in_another_process_is_named(xce_simulate, log, last_first):

@@ -103,6 +103,13 @@ def test_jobs_over_a_limit_can_be_split_into_chains(long_jobs, tmp_path):
     assert simulate(long_jobs, tmp_path / "site.toml", **sjf).columns()["wait"][:2] == [600, 1190]
 
 
+def test_the_baseline_splits_jobs_too(long_jobs, tmp_path, here):
+    (tmp_path / "site.toml").write_text('[queues.normal]\nmax_time = "20m"\n[hosts.n]\nslots = 1')
+    choices = {"clusters": [tmp_path / "site.toml"], "settings": ["hosts.slots=2"], "over_limit": "split"}
+    comparison = compare(long_jobs, grid(long_jobs, **choices), executor=here, runs=1)
+    assert not comparison.losses and comparison.as_it_is.metrics.compared_jobs == 3
+
+
 def test_a_difference_that_is_not_modelled_is_said_to_be(workload_of, xce_simulate, tmp_path):
     workload_of("job_id,submit,runtime", "1,0,10")
     (tmp_path / "a.conf").write_text(SLURM_CONF)

@@ -89,7 +89,8 @@ def test_what_people_did_during_the_recording_happens_again(tmp_path):
     assert (started(same), started(wider)) == ({1: 0, 3: 50, 4: 10}, {1: 0, 2: 1, 3: 50, 4: 5})
     assert same.columns()["state"] == wider.columns()["state"] == ["failed", "cancelled", "done", "done"]
     assert wider.columns()["end"][1] == at(5) // SECOND_NS
-    assert "Cancelled 1: they still waited when the history ends them [1 slots]" in wording.notes(comparison)
+    note = "Cancelled 1: they were still waiting when the real ones were cancelled [1 slots]"
+    assert note in wording.notes(comparison)
     assert started(simulate(workload, load=2)) == {1: 0, 3: 25, 4: 10}
 
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from xce.analysis.comparison import Comparison, compare, simulate
 from xce.analysis.metrics import Metrics, StartError
 from xce.analysis.result import Result
-from xce.analysis.stepping import Simulation
 from xce.analysis.variants import Variant, grid
 from xce.loading import load_any_cluster as load_cluster
 from xce.loading import load_workload
@@ -21,6 +20,7 @@ from xce.workloads.workload import Workload
 if TYPE_CHECKING:
     from xce.analysis.auditing.overview import Audit, audit
     from xce.analysis.auditing.story import JobAudit, audit_job
+    from xce.analysis.stepping import Simulation
     from xce.analysis.tuning.findings import Tuning
     from xce.analysis.tuning.tuner import tune
 
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "Audit": "auditing.overview",
     "JobAudit": "auditing.story",
+    "Simulation": "stepping",
     "Tuning": "tuning.findings",
     "audit": "auditing.overview",
     "audit_job": "auditing.story",

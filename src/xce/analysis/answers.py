@@ -1,13 +1,13 @@
 """What a comparison found, in the sentences that come first in the terminal and in the report."""
 
 from collections.abc import Iterator
+from itertools import chain
 from math import isnan
 
 from xce.analysis.judging import Change, Trust, Verdict, change_of, cost_per_hour_saved, verdicts
-from xce.analysis.noise import GPU_JOBS, MEAN_WAIT
-from xce.analysis.result import Result, Results
-from xce.analysis.wording import duration, factor, moment
-from xce.core.model.config import Config, ProjectTree
+from xce.analysis.result import GPU_JOBS, MEAN_WAIT, Result, Results
+from xce.analysis.wording import duration, factor, group_name, moment, roughly, span
+from xce.core.model.config import ProjectTree
 from xce.text.units import counted
 from xce.text.wording import listed
 
@@ -15,32 +15,21 @@ _NAMED = 4
 _CLAIMS = {"cluster": "the cluster as a whole", "queue": "queues", "user": "users", "job": "single jobs"}
 
 
-def signed(seconds: float) -> str:
-    return ("+" if seconds > 0 else "") + roughly(seconds)
-
-
-def span(change: Change) -> str:
-    return "" if isnan(change.spread) else f"{signed(change.low)} to {signed(change.high)}"
-
-
 def contender(comparison: Results) -> Result:
     """Return the variant that the answer is about: clearly best, else clearly worst, else best."""
     found = verdicts(comparison)
     ranked = sorted(comparison.simulated[1:], key=lambda result: change_of(comparison, result).mean)
-    best, *_ = [
-        *(result for result in ranked if found[result.name] is Verdict.SHORTER),
-        *(result for result in reversed(ranked) if found[result.name] is Verdict.LONGER),
-        *(result for result in ranked if found[result.name] is not Verdict.LOSES_WORK),
-        *ranked,
-        comparison.baseline,
-    ]
-    return best
+    shorter = (result for result in ranked if found[result.name] is Verdict.SHORTER)
+    longer = (result for result in reversed(ranked) if found[result.name] is Verdict.LONGER)
+    whole = (result for result in ranked if found[result.name] is not Verdict.LOSES_WORK)
+    return next(chain(shorter, longer, whole, ranked), comparison.baseline)
 
 
 def answer(comparison: Results) -> list[str]:
     """Return the headline, and what must be said with it. Lost work comes before any wait."""
     lost, rival = comparison.losses, contender(comparison)
-    jobs = len(comparison.baseline.workload.jobs) - len(comparison.baseline.workload.unmeasured())
+    workload = comparison.baseline.workload
+    jobs = len(workload.jobs) - len(workload.unmeasured()) if lost else 0
     lines = [
         f"“{name}” loses {loss.jobs:,} of {counted(jobs, 'job')}, {_share(loss.share)} of the work."
         for name, loss in sorted(lost.items(), key=lambda pair: -pair[1].slot_s)[:_NAMED]
@@ -54,8 +43,7 @@ def answer(comparison: Results) -> list[str]:
     lines.append(_about_waits(comparison, rival))
     if GPU_JOBS in rival.figures[0] and (change := change_of(comparison, rival, GPU_JOBS)).clear:
         gpu_jobs = counted(comparison.groups[GPU_JOBS[0]][GPU_JOBS[1]], "GPU job")
-        way = change.verdict.value
-        lines.append(f"With it, the mean wait of the {gpu_jobs} is {_amount(change, way)}.")
+        lines.append(f"With it, the mean wait of the {gpu_jobs} is {_amount(change, change.verdict)}.")
     if cost := cost_per_hour_saved(comparison, rival):
         lines.append(f"At the prices given, each hour of waiting that it saves costs {factor(cost)}.")
     return lines
@@ -64,7 +52,7 @@ def answer(comparison: Results) -> list[str]:
 def losers(comparison: Results, result: Result) -> list[tuple[str, int, Change]]:
     """Return the groups that clearly wait longer, each with its jobs: those with most added waiting first."""
     changes = [
-        (f"{name} jobs" if kind == GPU_JOBS[0] else f"{kind.replace('qos', 'QOS')} {name}", jobs, change)
+        (group_name(kind, name), jobs, change)
         for kind, sizes in comparison.groups.items()
         for name, jobs in sizes.items()
         if (change := change_of(comparison, result, (kind, name))).verdict is Verdict.LONGER
@@ -121,35 +109,27 @@ def _about_waits(comparison: Results, rival: Result) -> str:
         return f"Under “{baseline.name}” the mean wait is {before}{history}."
     if all(_same_model(baseline, result) for result in others):
         return "The difference between the variants is not modelled, so this cannot tell them apart."
-    change = change_of(comparison, rival)
+    change, name = change_of(comparison, rival), f"“{rival.name}”"
     match change.verdict:
         case Verdict.SHORTER:
-            return f"“{rival.name}” cuts the mean wait by {_amount(change)}."
+            return f"{name} cuts the mean wait by {_amount(change)}."
         case Verdict.LONGER:
             lead = "No variant clearly cuts the mean wait; " * (len(others) > 1)
-            return f"{lead}“{rival.name}” lengthens {'it' if lead else 'the mean wait'} by {_amount(change)}."
+            return f"{lead}{name} lengthens {'it' if lead else 'the mean wait'} by {_amount(change)}."
         case Verdict.UNTESTED:
             after = duration(rival.metrics.mean_wait_s)
-            return (
-                f"In one run, “{rival.name}” takes the mean wait from {before} to {after}, perhaps by chance."
-            )
+            return f"In one run, {name} takes the mean wait from {before} to {after}, perhaps by chance."
     waits = [[run[MEAN_WAIT] for run in result.figures] for result in comparison.simulated]
     if waits.count(waits[0]) == len(waits):
         return f"Every variant gives the same mean wait, {before}."
     moved = span(change) or "nothing"
-    return (
-        f"No clear difference: “{rival.name}” changes the mean wait of {duration(change.before)} by {moved}."
-    )
+    return f"No clear difference: {name} changes the mean wait of {duration(change.before)} by {moved}."
 
 
 def _amount(change: Change, way: str = "") -> str:
     share = f"({abs(change.mean) / change.before:.0%})" if change.before else ""
     words = " ".join(filter(None, (roughly(abs(change.mean)), share, way)))
     return f"{words}, give or take {roughly(change.spread)}" if change.spread else words
-
-
-def roughly(seconds: float) -> str:
-    return duration(round(seconds / 60) * 60 if abs(seconds) >= 600 else seconds)
 
 
 def _share(fraction: float) -> str:
@@ -188,14 +168,9 @@ def _idle_changes(result: Result) -> Iterator[str]:
         if (rules, config.projects.get(name)) != (before.rules.get(name), origin.config.projects.get(name))
     ]
     if changed:
-        named = {job.project for job in jobs} | _default_projects(config)
+        named = {job.project for job in jobs} | {queue.project_name for queue in config.queues}
+        named |= {project.name for project in config.project_rules if project.default_for}
         in_use = {project.name for name in named for project in tree.lineage(name)}
         for name in changed:
             if name not in in_use:
                 yield f"no job is in the project {name}, so setting it changes nothing"
-
-
-def _default_projects(config: Config) -> set[str]:
-    return {one.project_name for one in config.queues} | {
-        one.name for one in config.project_rules if one.default_for
-    }

@@ -5,10 +5,11 @@ away would look the best. Utilization and makespan are about all that a variant 
 """
 
 import os
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from itertools import product
+from itertools import repeat
 from math import inf, nan
 from typing import TYPE_CHECKING, Any, TextIO, Unpack
 
@@ -16,10 +17,10 @@ from msgspec.structs import replace
 
 from xce.analysis import answers, judging
 from xce.analysis.metrics import Schedule, measure
-from xce.analysis.noise import GPU_JOBS, MAX_RUNS, Figures, Grouping, figures_of, grouping, usual_runs
-from xce.analysis.result import Loss, Result, Results, result_of
-from xce.analysis.run import Measure, VariantRun, Watch, make_core, run_exactly, run_jittered
-from xce.analysis.totals import ends_of
+from xce.analysis.noise import MAX_RUNS, usual_runs
+from xce.analysis.result import GPU_JOBS, Figures, Loss, Measure, Result, Results, result_of
+from xce.analysis.run import VariantRun, Watch, make_core, run_exactly, run_jittered
+from xce.analysis.totals import ends_of, mean_by_group, waits_of
 from xce.analysis.variants import AS_IT_RAN, Choices, ClusterSource, Variant, one_variant, with_load
 from xce.errors import InputError
 from xce.workloads.workload import Workload, rare_collections
@@ -27,7 +28,10 @@ from xce.workloads.workload import Workload, rare_collections
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+MAX_GROUPS = 100  # of one kind; the largest are kept
+
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+_NO_CHANGE = judging.Change(nan, nan, nan)
 
 FilePath = str | os.PathLike[str]
 
@@ -40,12 +44,9 @@ class Comparison(Results, frozen=True):
 
     def summaries(self) -> list[dict[str, Any]]:
         """Return a row for each variant, for `pandas.DataFrame`."""
-        verdicts = judging.verdicts(self)
-        rows = []
+        verdicts, rows = judging.verdicts(self), []
         for result in self.results:
-            change = (
-                judging.change_of(self, result) if result.name in verdicts else judging.Change(nan, nan, nan)
-            )
+            change = judging.change_of(self, result) if result.name in verdicts else _NO_CHANGE
             loss = self.losses.get(result.name, Loss(0, 0, 0))
             row = {
                 "runs": len(result.figures),
@@ -89,6 +90,31 @@ class Comparison(Results, frozen=True):
         page = render_report(self, title)
         with _created(path) as file:
             file.write(page)
+
+
+class _GroupWaits:
+    """Measures the mean wait of the GPU jobs, and by queue, QOS, project and user where there are several."""
+
+    def __init__(self, results: list[Result], left_out: set[int]) -> None:
+        self.sizes: dict[str, dict[str, int]] = {}  # by kind and name, the largest first
+        self._members: dict[str, list[int]] = {}  # each job's place among those, or the one after the last
+        self._left_out, jobs, columns = left_out, results[0].workload.jobs, results[0].owners()
+        if gpus := set().union(*(result.schedule.gpus for result in results)):
+            columns = {GPU_JOBS[0]: [GPU_JOBS[1] * (job.id in gpus) for job in jobs]} | columns
+        for kind, names in columns.items():
+            if len(counts := Counter(names)) > 1:
+                counts -= Counter(map(names.__getitem__, left_out))
+                self.sizes[kind] = dict(pair for pair in counts.most_common(MAX_GROUPS) if pair[0])
+                places = {name: place for place, name in enumerate(self.sizes[kind])}
+                self._members[kind] = list(map(places.get, names, repeat(len(places))))
+
+    def __call__(self, result: Result) -> Figures:
+        waits_s = waits_of(result.workload.jobs, result.schedule.start_ns, self._left_out)
+        figures: Figures = {}
+        for kind, names in self.sizes.items():
+            means = mean_by_group(waits_s, self._members[kind], len(names) + 1)
+            figures |= {(kind, name): mean for name, mean in zip(names, means, strict=False)}
+        return figures
 
 
 @rare_collections()
@@ -146,23 +172,19 @@ def compare(
         real = _as_it_ran(workload, results, left_out)
         # A bare log does not say how its site was run, so a plain run of one is not held against it.
         judged = detail or not here or (real and not workload.flat)
-        groupings = _groupings(results, left_out) if judged else []
-        for result in (*results, real) if real and judged else results:
-            result.figures.append(
-                figures_of(result.workload, result.schedule, result.metrics, left_out, groupings)
-            )
-        for result, one in product(results, measures):
-            result.figures[0] |= one(result.workload, result.variant, result.schedule)
+        groups = _GroupWaits(results, left_out) if judged else None
+        measures = [groups, *measures] if groups else measures
+        for result in (*results, real) if real and groups else results:
+            result.figures.append(result.measured(measures))
         if runs > 1:
-            usual = partial(_figures, left_out=left_out, groupings=groupings)
-            again = partial(run_jittered, measures=[usual, *measures])
+            again = partial(run_jittered, left_out=left_out, measures=measures)
             reruns = [(result, f"{seed}/{number}") for number in range(1, runs) for result in results]
             figures = pool.run((result.variant, partial(again, seed=draw)) for result, draw in reruns)
             for (result, _), more in zip(reruns, figures, strict=True):
                 result.figures.append(more)
-    groups, losses = {one.kind: one.sizes for one in groupings}, judging.losses(results)
+    sizes, losses = groups.sizes if groups else {}, judging.losses(results)
     as_it_is = results.pop(0) if variants[0] is unset else None
-    return Comparison(results, real, left_out, as_it_is, groups, dict(prices), losses)
+    return Comparison(results, real, left_out, as_it_is, sizes, dict(prices), losses)
 
 
 def simulate(
@@ -202,21 +224,6 @@ def _check(variants: Sequence[Variant], runs: int | None, prices: Mapping[str, f
             raise InputError(
                 f"a price is for an hour of a host, a slot or a gpu, as in gpu=1.5, not {what}={price:g}"
             )
-
-
-def _groupings(results: list[Result], left_out: set[int]) -> list[Grouping]:
-    """Return the ways to divide the jobs that do divide them."""
-    workload, columns = results[0].workload, results[0].owners()
-    if with_gpus := set().union(*(result.schedule.gpus for result in results)):
-        columns = {GPU_JOBS[0]: [GPU_JOBS[1] * (job.id in with_gpus) for job in workload.jobs]} | columns
-    return [grouping(kind, names, left_out) for kind, names in columns.items() if len(set(names)) > 1]
-
-
-def _figures(
-    workload: Workload, variant: Variant, schedule: Schedule, left_out: set[int], groupings: list[Grouping]
-) -> Figures:
-    metrics = measure(workload, schedule, variant.cluster.hosts, left_out)
-    return figures_of(workload, schedule, metrics, left_out, groupings)
 
 
 def _not_run(schedules: list[Schedule]) -> set[int]:

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 from enum import StrEnum
+from itertools import compress, count
 from math import isnan
+from operator import attrgetter
 
 from msgspec import Struct
 
-from xce.analysis.metrics import Schedule, count_gpus, count_slots, ratio
-from xce.analysis.noise import MEAN_WAIT, Figures, Key, Range, range_of
-from xce.analysis.result import Loss, Result, Results
+from xce.analysis.metrics import count_gpus, count_slots, ratio
+from xce.analysis.noise import Range, range_of
+from xce.analysis.result import MEAN_WAIT, Figures, Key, Loss, Result, Results
 from xce.core.model.specs import JobState
 from xce.text.units import SECOND_NS
-from xce.workloads.workload import Workload
 
 PRICED = {"host": len, "slot": count_slots, "gpu": count_gpus}
 NEAR_S = 10.0  # so that waits of next to nothing agree
@@ -55,20 +56,15 @@ class Agreement(Struct, frozen=True):
     simulated: Range
 
     @property
-    def within_noise(self) -> bool:
-        return abs(self.simulated.mean - self.real_s) <= self.simulated.spread
-
-    @property
     def close(self) -> bool:
         off_s = abs(self.simulated.mean - self.real_s)
-        return self.within_noise or off_s <= max(_NEAR * self.real_s, NEAR_S)
+        return off_s <= self.simulated.spread or off_s <= max(_NEAR * self.real_s, NEAR_S)
 
 
 class Trust(Struct, frozen=True):
     variant: str  # that stands for the site
     overall: Agreement
     groups: dict[str, list[Agreement]]  # by queue and by user, where there are several
-    start_error_s: float
     supports: list[str]  # claims about the "cluster", a "queue", a "user", a "job"
 
 
@@ -84,7 +80,7 @@ def change_between(baseline: list[Figures], runs: list[Figures], key: Key) -> Ch
 
 def losses(results: list[Result]) -> dict[str, Loss]:
     """Return what each variant loses, by name. What none of several completes is held against none."""
-    lost = {result.name: set(lost_rows(result.workload, result.schedule)) for result in results}
+    lost = {result.name: set(lost_rows(result)) for result in results}
     if len(lost) > 1:
         by_all = set.intersection(*lost.values())
         lost = {name: rows - by_all for name, rows in lost.items()}
@@ -118,15 +114,14 @@ def trust_in(comparison: Results) -> Trust | None:
     baseline, real = next(unchanged, comparison.baseline), comparison.as_it_ran
     if not (real and real.figures and baseline.start_error):
         return None
+    known, error_s = real.figures[0], baseline.start_error.mean_s
 
     def agreement(key: Key, jobs: int) -> Agreement:
-        return Agreement(key[1], jobs, real.figures[0][key], range_of([run[key] for run in baseline.figures]))
+        return Agreement(key[1], jobs, known[key], range_of([run[key] for run in baseline.figures]))
 
     overall = agreement(MEAN_WAIT, real.metrics.compared_jobs)
     groups = {
-        kind: [
-            one for name, jobs in sizes.items() if not isnan((one := agreement((kind, name), jobs)).real_s)
-        ]
+        kind: [agreement((kind, name), jobs) for name, jobs in sizes.items() if not isnan(known[kind, name])]
         for kind, sizes in comparison.groups.items()
         if kind in ("queue", "user")
     }
@@ -134,11 +129,9 @@ def trust_in(comparison: Results) -> Trust | None:
     for kind, rows in groups.items():
         if sum(row.jobs for row in rows if row.close) >= _MOST_JOBS * sum(row.jobs for row in rows):
             supports.append(kind)
-    if baseline.start_error.mean_s <= max(_NEAR_BY_JOB * overall.real_s, NEAR_S):
+    if error_s <= max(_NEAR_BY_JOB * overall.real_s, NEAR_S):
         supports.append("job")
-    return Trust(
-        baseline.name, overall, groups, baseline.start_error.mean_s, supports if overall.close else []
-    )
+    return Trust(baseline.name, overall, groups, supports if overall.close else [])
 
 
 def added_cost(comparison: Results, result: Result) -> float:
@@ -158,15 +151,16 @@ def cost_per_hour_saved(comparison: Results, result: Result) -> float | None:
     return cost / (-change.mean * result.metrics.compared_jobs / 3600)
 
 
-def lost_rows(workload: Workload, schedule: Schedule) -> Iterator[int]:
+def lost_rows(result: Result) -> Iterator[int]:
     """A job that its user withdraws, or that an outage hits, is chance and not the variant's doing."""
+    workload, schedule = result.workload, result.schedule
     kept_out = schedule.unfit | schedule.never_started.keys() | schedule.refused.keys()
     cut = {job_id for job_id, state in schedule.outcomes.items() if state is JobState.TIMEOUT}
     cut = {job_id for job_id in cut if workload.outcomes.get(job_id) is not JobState.TIMEOUT}
-    for row, job in enumerate(workload.jobs if kept_out or cut else ()):
-        orphaned = job.id in schedule.cancelled and not (
-            kept_out.isdisjoint(job.after) and cut.isdisjoint(job.after)
-        )
+    suspects, ids = kept_out | cut | schedule.cancelled, map(attrgetter("id"), workload.jobs)
+    for row in compress(count(), map(suspects.__contains__, ids)) if kept_out or cut else ():
+        job = workload.jobs[row]
+        orphaned = job.id in schedule.cancelled and any(one in kept_out or one in cut for one in job.after)
         overran = 0 < job.limit_ns < workload.run_ns[row]  # its own limit, as it would anywhere
         if job.id in kept_out or (job.id in cut and not overran) or orphaned:
             yield row

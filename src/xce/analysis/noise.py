@@ -5,31 +5,21 @@ variant again with the jobs' run times moved by a few seconds, in the same way f
 says what nine such runs in ten give. More runs make it surer, not much narrower.
 """
 
-from bisect import bisect_right
-from collections import Counter
 from collections.abc import Sequence
 from math import fsum, isnan, nan, sqrt
 from random import Random
 
 from msgspec import Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from xce.analysis.metrics import Metrics, Schedule
-from xce.analysis.totals import mean_by_group, waits_of
 from xce.text.units import SECOND_NS
 from xce.workloads.workload import Workload
 
 MAX_RUNS = 1000
-MAX_GROUPS = 100  # of one kind; the largest are kept
-GPU_JOBS = ("jobs", "GPU")
-MEAN_WAIT = ("metric", "mean_wait_s")
 
 _FEWEST_RUNS, _USUAL_RUNS = 3, 12
 _JOBS_TO_RUN = 200_000  # in all, unless that allows too few runs
 _STUDENT_95 = {1: 6.31, 2: 2.92, 3: 2.35, 4: 2.13, 5: 2.02, 6: 1.94, 8: 1.86, 11: 1.8, 15: 1.75, 30: 1.7}
-
-Key = tuple[str, str]  # a metric's name, or the kind and name of a group, for its mean wait
-Figures = dict[Key, float]
 
 
 class Range(Struct, frozen=True):
@@ -45,14 +35,6 @@ class Range(Struct, frozen=True):
     @property
     def high(self) -> float:
         return self.mean + self.spread
-
-
-class Grouping(Struct, frozen=True):
-    """The measured jobs by queue, by user or the like."""
-
-    kind: str
-    sizes: dict[str, int]  # the largest first
-    members: list[int]  # each job's place in `sizes`, or the one after the last
 
 
 def usual_runs(jobs: int, variants: int) -> int:
@@ -83,28 +65,5 @@ def range_of(values: Sequence[float]) -> Range:
     if count < 2:
         return Range(mean, nan)
     variance = fsum((value - mean) ** 2 for value in known) / (count - 1)
-    degrees = list(_STUDENT_95)
-    factor = _STUDENT_95[degrees[bisect_right(degrees, count - 1) - 1]]
+    factor = min(factor for degrees, factor in _STUDENT_95.items() if degrees < count)
     return Range(mean, factor * sqrt(variance * (1 + 1 / count)))
-
-
-def grouping(kind: str, names: list[str], left_out: set[int]) -> Grouping:
-    counts = Counter(names) - Counter(names[row] for row in left_out)
-    sizes = dict(pair for pair in counts.most_common(MAX_GROUPS) if pair[0])
-    places = {name: place for place, name in enumerate(sizes)}
-    return Grouping(kind, sizes, [places.get(name, len(sizes)) for name in names])
-
-
-def figures_of(
-    workload: Workload,
-    schedule: Schedule,
-    metrics: Metrics,
-    left_out: set[int],
-    groupings: Sequence[Grouping],
-) -> Figures:
-    figures: Figures = {("metric", name): value for name, value in asdict(metrics).items()}
-    waits_s = waits_of(workload.jobs, schedule.start_ns, left_out) if groupings else []
-    for one in groupings:
-        means = mean_by_group(waits_s, one.members, len(one.sizes) + 1)
-        figures |= {(one.kind, name): mean for name, mean in zip(one.sizes, means, strict=False)}
-    return figures

@@ -99,9 +99,8 @@ def dask_executor(address: str, warn: Callable[[str], None]) -> Iterator[Executo
 def _local_executor(tasks: int, workloads: dict[float, Workload]) -> Iterator[Executor]:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     others = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(
-        min(tasks, cores), initializer=_start_local_worker, initargs=(workloads,)
-    ) as executor:
+    fork = multiprocessing.get_context("fork")  # any other way would run the caller's script again
+    with ProcessPoolExecutor(min(tasks, cores), fork, _start_local_worker, (workloads,)) as executor:
         try:
             yield executor
         except BrokenProcessPool:

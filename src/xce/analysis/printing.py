@@ -2,20 +2,31 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import click
 from msgspec.structs import asdict
 
 from xce.analysis import answers, judging, wording
+from xce.analysis.comparison import Comparison
 from xce.analysis.judging import Agreement, Change, Trust, Verdict, change_of
-from xce.analysis.noise import GPU_JOBS, MEAN_WAIT
-from xce.analysis.result import Result, Results
+from xce.analysis.result import GPU_JOBS, MEAN_WAIT, Result, Results
 from xce.text.terminal import format_table, print_wrapped, printable
+from xce.text.wording import listed
 
 _WIDTH = 80
 _NAMED_LOSERS = 3
+_COLUMNS = {
+    "WAIT": ("mean_wait_s", wording.duration),
+    "MEDIAN": ("median_wait_s", wording.duration),
+    "P95": ("p95_wait_s", wording.duration),
+    "MAX": ("max_wait_s", wording.duration),
+    "SLOWDOWN": ("mean_bounded_slowdown", wording.factor),
+    "SLOTS": ("utilization", wording.percent),
+    "GPUS": ("gpu_utilization", wording.percent),
+    "MAKESPAN": ("makespan_s", wording.duration),
+}
 
 
 def print_comparison(comparison: Results) -> None:
@@ -30,8 +41,11 @@ def print_comparison(comparison: Results) -> None:
     if compares:
         _print_changes(comparison)
     print_lines(wording.fidelity(comparison))
-    if lines := wording.notes(comparison):
-        print_lines(["Skips and assumptions:", *(f"- {line}" for line in lines)])
+    print_notes(wording.notes(comparison))
+
+
+def print_notes(notes: list[str]) -> None:
+    print_lines(["Skips and assumptions:", *(f"- {line}" for line in notes)] if notes else [])
 
 
 def print_trust(trust: Trust | None) -> None:
@@ -50,7 +64,7 @@ def trust_json(trust: Trust | None) -> dict[str, Any] | None:
     }
 
 
-def as_json(comparison: Results, summaries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def as_json(comparison: Comparison) -> list[dict[str, Any]]:
     shared = {
         "as_it_ran": comparison.as_it_ran and asdict(comparison.as_it_ran.metrics),
         "as_it_is": comparison.as_it_is and comparison.as_it_is.summary(),
@@ -67,7 +81,7 @@ def as_json(comparison: Results, summaries: list[dict[str, Any]]) -> list[dict[s
             "queues": _groups(comparison, result, "queue"),
         }
         | shared
-        for result, summary in zip(comparison.results, summaries, strict=True)
+        for result, summary in zip(comparison.results, comparison.summaries(), strict=True)
     ]
 
 
@@ -77,62 +91,45 @@ def losers_lines(comparison: Results, subject: str = "Waits") -> list[str]:
     rows = answers.losers(comparison, rival)
     if not rows or judging.verdicts(comparison)[rival.name] in (Verdict.LONGER, Verdict.LOSES_WORK):
         return []
-    named = [f"{name} ({answers.signed(change.mean)})" for name, _, change in rows[:_NAMED_LOSERS]]
-    more = f" and {len(rows) - len(named)} more" if rows[_NAMED_LOSERS:] else ""
-    return [f"{subject} clearly grow for {', '.join(named)}{more}."]
+    named = (f"{name} ({wording.signed(change.mean)})" for name, _, change in rows)
+    return [f"{subject} clearly grow for {listed(named, len(rows), _NAMED_LOSERS)}."]
 
 
 def _print_figures(comparison: Results) -> None:
     results = [*filter(None, [comparison.as_it_ran]), *comparison.simulated]
-    metrics = [result.metrics for result in results]
-    columns = {
-        "WAIT": [wording.duration(one.mean_wait_s) for one in metrics],
-        "MEDIAN": [wording.duration(one.median_wait_s) for one in metrics],
-        "P95": [wording.duration(one.p95_wait_s) for one in metrics],
-        "MAX": [wording.duration(one.max_wait_s) for one in metrics],
-        "SLOWDOWN": [wording.factor(one.mean_bounded_slowdown) for one in metrics],
-        "SLOTS": [wording.percent(one.utilization) for one in metrics],
-        "GPUS": [wording.percent(one.gpu_utilization) for one in metrics],
-        "MAKESPAN": [wording.duration(one.makespan_s) for one in metrics],
-    }
-    if not any(result.schedule.gpus for result in comparison.simulated):
-        del columns["GPUS"]
+    has_gpus = any(result.schedule.gpus for result in comparison.simulated)
+    columns = {header: how for header, how in _COLUMNS.items() if has_gpus or header != "GPUS"}
+    rows = [[show(getattr(one.metrics, field)) for field, show in columns.values()] for one in results]
+    short = "" if comparison.simulated[1:] or not comparison.as_it_ran else "simulated"
     click.echo()
-    _print_table(
-        [result.name for result in results], list(columns), zip(*columns.values(), strict=True), columns
-    )
+    _print_table([result.name for result in results], list(columns), rows, short)
 
 
 def _print_changes(comparison: Results) -> None:
-    runs, verdicts = len(comparison.baseline.figures), judging.verdicts(comparison)
+    runs = len(comparison.baseline.figures)
     how = f"over {runs} runs" if runs > 1 else "in one run"
     print_lines([f"Changes in the mean wait from “{comparison.baseline.name}”, {how}:"])
     names, rows = [], []
     for result in comparison.simulated[1:]:
         for key in (key for key in (MEAN_WAIT, GPU_JOBS) if key in result.figures[0]):
-            change, lost = (
-                change_of(comparison, result, key),
-                verdicts[result.name] is Verdict.LOSES_WORK,
-            )
+            change = change_of(comparison, result, key)
+            verdict = Verdict.LOSES_WORK if result.name in comparison.losses else change.verdict
             names.append(result.name if key == MEAN_WAIT else "  GPU jobs")
-            verdict = verdicts[result.name] if lost else change.verdict
-            rows.append((answers.signed(change.mean), answers.span(change), verdict))
-    _print_table(names, ("CHANGE", "9 RUNS IN 10", "VERDICT"), rows, ("CHANGE", "9 RUNS IN 10"))
+            rows.append([wording.signed(change.mean), wording.span(change), verdict])
+    _print_table(names, ("CHANGE", "9 RUNS IN 10", "VERDICT"), rows)
 
 
-def _print_table(
-    names: list[str], headers: Sequence[str], cells: Iterable[Sequence[str]], right: Iterable[str]
-) -> None:
-    """A name that would leave the figures no room stands on a line of its own, above them."""
-    rows, right = list(cells), set(right)
+def _print_table(names: list[str], headers: Sequence[str], rows: list[list[str]], short: str = "") -> None:
+    """A name that would leave the figures no room gives way to `short`, or stands on a line above them."""
+    right = set(headers) - {"VERDICT"}
     width = os.get_terminal_size(sys.stdout.fileno()).columns if sys.stdout.isatty() else 0
     room = max(width, _WIDTH) - max(map(len, format_table(headers, rows, right=right))) - 2
-    shown = [name if len(name) <= room else " " for name in names]
+    shown = [name if len(name) <= room else short or " " for name in names]
     named = [(name, *row) for name, row in zip(shown, rows, strict=True)]
     head, *lines = format_table(("VARIANT", *headers), named, right=right)
     click.secho(head, bold=True)
     for name, line in zip(names, lines, strict=True):
-        click.echo(line if len(name) <= room else f"{printable(name)}\n{line}")
+        click.echo(line if len(name) <= room or short else f"{printable(name)}\n{line}")
 
 
 def print_paragraph(text: str) -> None:

@@ -1,19 +1,24 @@
 """One variant's answer: its metrics, and what happened to each job."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
 from xce.analysis.metrics import Metrics, Schedule, StartError, count_gpus, count_slots, measure, start_error
-from xce.analysis.noise import Figures
 from xce.analysis.variants import Variant
 from xce.config.hostnames import collect_hosts
 from xce.core.model.specs import JobState
 from xce.text.units import SECOND_NS
-from xce.text.why import reason_in_full
 from xce.workloads.workload import Workload
+
+GPU_JOBS = ("jobs", "GPU")
+MEAN_WAIT = ("metric", "mean_wait_s")
+
+Key = tuple[str, str]  # a metric's name, or the kind and name of a group, for its mean wait
+Figures = dict[Key, float]
+Measure = Callable[["Result"], Figures]
 
 
 class Result(Struct, frozen=True):
@@ -37,6 +42,8 @@ class Result(Struct, frozen=True):
         reasons = self.schedule.never_started
         if not reasons:
             return {}
+        from xce.text.why import reason_in_full
+
         pairs = zip(self.workload.jobs, self._labels(), strict=True)
         return {str(label): reason_in_full(reasons[job.id]) for job, label in pairs if job.id in reasons}
 
@@ -90,6 +97,11 @@ class Result(Struct, frozen=True):
             kept = [index for index, job in enumerate(jobs) if job.id not in schedule.unfit]
             return {name: [column[index] for index in kept] for name, column in columns.items()}
         return columns
+
+    def measured(self, measures: Iterable[Measure]) -> Figures:
+        """Return its metrics, and the figures that these add."""
+        own = {("metric", name): value for name, value in asdict(self.metrics).items()}
+        return own | {key: value for one in measures for key, value in one(self).items()}
 
     def owners(self) -> dict[str, list[str]]:
         """Return each job's queue, QOS, project and user."""

@@ -8,9 +8,10 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from xce.analysis.chains import Chains
-from xce.analysis.metrics import Schedule, count_gpus
-from xce.analysis.noise import Figures, jittered
+from xce.analysis.metrics import Schedule, count_gpus, measure
+from xce.analysis.noise import jittered
 from xce.analysis.observers import Placements, WaitCauses
+from xce.analysis.result import Figures, Measure, Result
 from xce.analysis.variants import Variant
 from xce.core import queries
 from xce.core.engine import Core
@@ -27,8 +28,6 @@ from xce.workloads.workload import Workload
 
 MAX_DRAWN_HOSTS = 64
 MAX_DRAWN_JOBS = 20_000
-
-Measure = Callable[[Workload, Variant, Schedule], Figures]
 
 
 def make_core(variant: Variant, plugins: Sequence[str]) -> tuple[Core, Registry]:
@@ -118,13 +117,19 @@ def run_exactly(workload: Workload, variant: Variant, plugins: Sequence[str], wa
 
 
 def run_jittered(
-    workload: Workload, variant: Variant, plugins: Sequence[str], seed: str, measures: Sequence[Measure]
+    workload: Workload,
+    variant: Variant,
+    plugins: Sequence[str],
+    seed: str,
+    left_out: set[int],
+    measures: Sequence[Measure],
 ) -> Figures:
     """Its pickers hear no `fini`, so that what one writes there is of the exact run."""
     run = VariantRun(jittered(workload, seed), variant, plugins, Watch())
     run.cluster.run()
     schedule = run.schedule()
-    return {key: value for one in measures for key, value in one(workload, variant, schedule).items()}
+    metrics = measure(workload, schedule, variant.cluster.hosts, left_out)
+    return Result(variant, workload, schedule, metrics).measured(measures)
 
 
 def _admitted(submitted: list[JobSpec], jobs: list[JobSpec]) -> dict[int, tuple[str, str]]:

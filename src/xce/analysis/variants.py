@@ -21,7 +21,6 @@ from xce.core.model.specs import MAX_SLOTS, NEVER, HostSpec
 from xce.core.picker import Picker
 from xce.errors import InputError
 from xce.loading import load_any_cluster
-from xce.slurm.settings import with_setting
 from xce.text.units import counted, parse_duration
 from xce.workloads.fit import fit_names
 from xce.workloads.overrides import Reshape
@@ -64,15 +63,8 @@ class Variant(Struct, frozen=True):
     def model(self) -> tuple[object, ...]:
         """Return all that reaches the simulation."""
         cluster = self.cluster
-        return (
-            cluster.config,
-            cluster.hosts,
-            cluster.default_mem,
-            cluster.outages,
-            self.load,
-            self.start_delay_ns,
-            self.own_picker,
-        )
+        site = cluster.config, cluster.hosts, cluster.default_mem, cluster.outages
+        return site, self.load, self.start_delay_ns, self.own_picker
 
 
 def grid(
@@ -105,10 +97,9 @@ def grid(
     count = len(origins) * math.prod(map(len, (*axes, *by_key.values())))
     most = min(MAX_VARIANTS, MAX_JOBS_IN_ALL // max(1, len(workload.jobs)))
     if count > most:
-        raise InputError(
-            f"that makes {count:,} variants, over the limit of {most} for these jobs; give fewer"
-        )
-    start_delay_ns = parse_duration(start_delay if isinstance(start_delay, str) else f"{start_delay:f}")
+        raise InputError(f"that makes {count:,} variants, and the limit for these jobs is {most}; give fewer")
+    split = over_limit == "split"
+    delay_ns = parse_duration(start_delay if isinstance(start_delay, str) else f"{start_delay:f}")
 
     variants, words = [], []
     for cluster_name, origin in origins.items():
@@ -116,16 +107,16 @@ def grid(
         for (pool, picker, backfill, load), chosen in product(product(*axes), product(*by_key.values())):
             name, own = _picker_name(picker), None if isinstance(picker, str) else picker
             change = partial(_changed, slots=pool, picker=name, backfill=backfill)
-            sets = (partial(with_setting, setting=setting) for setting in chosen)
+            sets = (partial(_with_setting, setting=setting) for setting in chosen)
             changes = () if cluster_name else (change, *sets)
             start = _without_stand_in(workload, base, cluster_name, chosen)
             cluster, load = change(start, settings=chosen), _checked_load(load)
-            variant = Variant("", cluster, origin, cluster_name, chosen, load, start_delay_ns, own, changes)
+            variant = Variant("", cluster, origin, cluster_name, chosen, load, delay_ns, own, changes, split)
             if chosen and origin.hosts and (cluster_name or not workload.flat):
                 unset = replace(variant, cluster=change(base), settings=(), changes=changes[:1])
                 label = AS_IT_IS if unset.changes_nothing() else UNSET
                 variant = replace(variant, unset=replace(unset, name=label))
-            variants.append(replace(variant, split=over_limit == "split"))
+            variants.append(variant)
             policy = [name.removeprefix("builtin_"), str(backfill).lower(), *map(_setting_name, chosen)]
             words.append([cluster_name, f"{pool} slots", *policy, f"load {load:g}"])
     return _named(variants, words, _listed(names))
@@ -248,12 +239,11 @@ def _changed(
     if slots is not None:
         if not 0 < slots <= MAX_SLOTS:
             raise InputError(f"a pool has from 1 to {MAX_SLOTS:,} slots, not {slots}")
-        config = replace(
-            cluster.config, queues=tuple(replace(one, hosts=()) for one in cluster.config.queues)
-        )
+        queues = tuple(replace(one, hosts=()) for one in cluster.config.queues)
+        config = replace(cluster.config, queues=queues)
         cluster = replace(cluster, config=config, hosts=(HostSpec(POOL, slots),))
     for setting in settings:
-        cluster = with_setting(cluster, setting)
+        cluster = _with_setting(cluster, setting)
         for key, value in chosen.items():
             if getattr(cluster.config, key) != value:
                 raise InputError(f"--set {setting} contradicts the choice of {value}; give only one of them")
@@ -265,12 +255,17 @@ def _changed(
     return replace(cluster, notes=(*cluster.notes, *kept))
 
 
+def _with_setting(cluster: Cluster, setting: str) -> Cluster:
+    from xce.slurm.settings import with_setting  # a plain run does without it
+
+    return with_setting(cluster, setting)
+
+
 def _picker_name(picker: str | OwnPicker | None) -> str:
     if picker is None or isinstance(picker, str):
         return picker or ""
-    return str(
-        getattr(picker, "__name__", type(picker).__name__ if isinstance(picker, Picker) else "own")
-    ).strip("<>")
+    unnamed = type(picker).__name__ if isinstance(picker, Picker) else "own"
+    return str(getattr(picker, "__name__", unnamed)).strip("<>")
 
 
 def _setting_name(setting: str) -> str:
@@ -290,10 +285,7 @@ def _checked_load(load: float | None) -> float:
 
 def _named(variants: list[Variant], words: list[list[str]], names: Sequence[str]) -> list[Variant]:
     """Name each variant as given, or by its words that not all share, or by its settings or policy."""
-    if (names and len({name.strip() for name in names} - {""}) != len(names)) or len(names) not in (
-        0,
-        len(variants),
-    ):
+    if names and not len(names) == len({name.strip() for name in names} - {""}) == len(variants):
         raise InputError(f"give {counted(len(variants), 'different name')}: one for each variant, in order")
     differing = [index for index, column in enumerate(zip(*words, strict=True)) if len(set(column)) > 1]
     named: dict[str, Variant] = {}

@@ -7,9 +7,10 @@ from itertools import islice
 from math import isnan
 
 from xce.analysis.metrics import count_gpus, count_slots
-from xce.analysis.result import Result, Results
+from xce.analysis.noise import Range
+from xce.analysis.result import GPU_JOBS, Result, Results
 from xce.core.model.specs import NEVER, HostSpec, JobState
-from xce.text.units import SECOND_NS, counted, format_duration
+from xce.text.units import HOUR_NS, SECOND_NS, counted, format_duration
 
 _NAMED_JOBS = 5
 _NO_FIGURE = "-"
@@ -22,6 +23,22 @@ def duration(seconds: float) -> str:
     if 0.1 <= abs(seconds) < 10:
         return f"{round(seconds, 2):.2g}s"
     return format_duration(round(round(seconds, 3 if abs(seconds) < 0.1 else 0) * SECOND_NS))
+
+
+def roughly(seconds: float) -> str:
+    return duration(round(seconds / 60) * 60 if abs(seconds) >= 600 else seconds)
+
+
+def signed(seconds: float) -> str:
+    return ("+" if seconds > 0 else "") + roughly(seconds)
+
+
+def span(change: Range) -> str:
+    return "" if isnan(change.spread) else f"{signed(change.low)} to {signed(change.high)}"
+
+
+def group_name(kind: str, name: str) -> str:
+    return "GPU jobs" if (kind, name) == GPU_JOBS else f"{kind.replace('qos', 'QOS')} {name}"
 
 
 def date_of(time_ns: int) -> datetime | None:
@@ -49,9 +66,11 @@ def machine(hosts: tuple[HostSpec, ...]) -> str:
 
 def scope(comparison: Results) -> str:
     """Say how many jobs were simulated, and on what."""
-    jobs = max(result.summary()["jobs"] for result in comparison.simulated)
+    jobs = max(len(result.workload.jobs) - len(result.schedule.unfit) for result in comparison.simulated)
     machines = dict.fromkeys(machine(result.variant.cluster.hosts) for result in comparison.simulated)
     where = next(iter(machines)) if len(machines) == 1 else f"clusters of {len(machines)} sizes"
+    load, *other_loads = {result.variant.load for result in comparison.simulated}
+    where += f", arriving {load:g} times as fast" if load != 1 and not other_loads else ""
     period = (comparison.as_it_ran or comparison.baseline).workload.period_ns
     bounds = [
         f"{word} {moment(at_ns)}"
@@ -79,16 +98,13 @@ def warnings(comparison: Results) -> list[str]:
 
 def fidelity(comparison: Results) -> list[str]:
     """Say how far the baseline is from what really happened, and which variant is nearer, if any is."""
-    errors = [(result.name, result.start_error) for result in comparison.simulated if result.start_error]
-    nearest = min(errors, key=lambda pair: pair[1].mean_s, default=None)
+    errors = {result.name: result.start_error for result in comparison.simulated if result.start_error}
+    nearest = sorted(errors, key=lambda name: errors[name].mean_s)
     lines: list[str] = []
-    for name, error in dict(errors[:1] + ([nearest] if nearest else [])).items():
-        lead = (
-            f"Under “{name}”{', the nearest,' if lines else ','} starts"
-            if comparison.simulated[1:]
-            else "Starts"
-        )
-        mean, most = duration(error.mean_s), duration(error.max_s)
+    for name in dict.fromkeys([*islice(errors, 1), *nearest[:1]]):
+        under = f"Under “{name}”{', the nearest,' if lines else ','} starts"
+        lead = under if comparison.simulated[1:] else "Starts"
+        mean, most = duration(errors[name].mean_s), duration(errors[name].max_s)
         lines.append(f"{lead} differ from the real ones by {mean} on average, and {most} at most.")
     return lines
 
@@ -140,16 +156,13 @@ def _notes(result: Result) -> Iterable[str]:
         yield f"Turned away {count:,}: {refusal}"
     if len(refusals) > _NAMED_JOBS:
         yield f"Turned away {len(schedule.refused):,} in all"
-    withdrawn = (
-        len(schedule.cancelled - result.workload.never_ran - schedule.refused.keys()) - schedule.orphaned
-    )
-    if withdrawn > 0:
-        yield f"Cancelled {withdrawn:,}: they still waited when the history ends them"
+    cancelled = schedule.cancelled - result.workload.never_ran - schedule.refused.keys()
+    if (withdrawn := len(cancelled) - schedule.orphaned) > 0:
+        yield f"Cancelled {withdrawn:,}: they were still waiting when the real ones were cancelled"
     recorded = result.workload.outcomes
     if lost := sum(end is JobState.LOST is not recorded.get(job) for job, end in schedule.outcomes.items()):
         yield f"Lost {lost:,} more than in the history: their host went down while they ran"
     if schedule.preempted_slot_ns:
-        yield f"Preemption threw away {format_duration(schedule.preempted_slot_ns)} of one slot's time"
+        yield f"Preemption threw away {factor(schedule.preempted_slot_ns / HOUR_NS)} slot-hours of work"
     if variant.start_delay_ns:
-        delay = format_duration(variant.start_delay_ns)
-        yield f"Each job holds its slots for {delay} before it starts"
+        yield f"Each job holds its slots for {format_duration(variant.start_delay_ns)} before it starts"

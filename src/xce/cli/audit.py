@@ -7,47 +7,22 @@ import click
 from xce.analysis.auditing import overview, printing
 from xce.analysis.auditing.story import audit_job
 from xce.cli import whatif
-from xce.cli.base import json_option, plugin_option
-from xce.text.terminal import print_json, printable
+from xce.text.terminal import print_json
 from xce.workloads.workload import rare_collections
 
 
 @click.command()
-@click.argument("path", metavar="HISTORY", type=click.Path(exists=True))
+@click.argument("path", metavar="HISTORY", type=whatif.INPUT)
 @click.argument("job", required=False)
+@click.option("--cluster", type=whatif.INPUT, help=whatif.CLUSTER_HELP)
+@click.option("--set", "settings", multiple=True, metavar="KEY=VALUE", help="What else you know of the site.")
+@whatif.history_options
 @click.option(
-    "--cluster",
-    type=click.Path(exists=True),
-    help="A TOML file, slurm.conf, scontrol's output or a collected folder. By default, the history's own.",
+    "--write-cluster", type=whatif.OUTPUT, metavar="FILE.toml", help="Save the cluster with the proposals."
 )
-@click.option(
-    "--set",
-    "settings",
-    multiple=True,
-    metavar="KEY=VALUE",
-    help="What else you know of the site. Repeatable.",
-)
-@whatif.start_delay_option
-@whatif.period_options
-@whatif.fields_option
-@plugin_option
-@json_option
-@click.option(
-    "--write-cluster",
-    type=whatif.OUTPUT,
-    metavar="FILE.toml",
-    help="Save the cluster with the proposed causes.",
-)
+@rare_collections()
 def audit(
-    path: str,
-    job: str | None,
-    cluster: str | None,
-    begin: str,
-    end: str,
-    fields: str,
-    as_json: bool,
-    write_cluster: str | None,
-    **known: Any,
+    path: str, job: str | None, cluster: str | None, as_json: bool, write_cluster: str | None, **known: Any
 ) -> None:
     """Explain why the jobs of a real history waited.
 
@@ -61,12 +36,9 @@ def audit(
       xce audit site
       xce audit site 412_3
     """
-    clusters = [cluster] if cluster else []
     if job is not None and write_cluster:
         raise click.UsageError("--write-cluster is for a whole history; leave out JOB.")
-    whatif.check_outputs([write_cluster], [path, *clusters, *known["plugins"]])
-    with rare_collections():
-        workload, given = whatif.load(path, clusters, fields, begin, end)
+    workload, given = whatif.load(path, [cluster] if cluster else [], [write_cluster], known)
     site = next(iter(given.values()), None)
     if job is not None:
         with whatif.progress_bar("Auditing") as progress:
@@ -80,18 +52,15 @@ def audit(
     with whatif.progress_bar("Auditing") as progress:
         found = overview.audit(workload, site, progress=progress, **known)
     settings = {each.partition("=")[0].strip(): each for each in (*known["settings"], *found.settings)}
-    options = [
-        ("--fields", fields),
-        ("--cluster", write_cluster or cluster),
-        *(("--plugin", plugin) for plugin in known["plugins"]),
-        ("--start-delay", found.variant.start_delay_ns and f"{found.variant.start_delay_ns / 1e9:g}s"),
-        *(("--set", setting) for setting in settings.values() if not write_cluster),
-    ]
-    command = [["xce", "simulate", path], *([name, value] for name, value in options if value)]
+    command = whatif.simulate_command(
+        cluster=write_cluster or cluster,
+        settings=() if write_cluster else settings.values(),
+        start_delay=f"{delay_ns / 1e9:g}s" if (delay_ns := found.variant.start_delay_ns) else None,
+    )
     if as_json:
         print_json(found.summary() | {"command": [word for words in command for word in words]})
     else:
         printing.print_audit(found, command)
     if write_cluster:
         whatif.save_cluster(write_cluster, found.variant.cluster)
-        click.echo(printable(f"Wrote the cluster to {write_cluster}"), err=True)
+    whatif.tell_written(cluster=write_cluster)

@@ -5,53 +5,76 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any, TypeVar
+from functools import reduce
+from typing import Any
 
 import click
 
-from xce.analysis import Workload, load_workload, narrowed
+from xce.analysis import Comparison, Workload, answers, load_workload, narrowed, wording
 from xce.analysis.variants import OVER_LIMIT, load_clusters
-from xce.cli.base import warn
+from xce.cli.base import json_option, plugin_option, warn
 from xce.config.cluster import Cluster, dump_cluster
 from xce.errors import InputError
+from xce.text.terminal import printable
 
-OUTPUT = click.Path(dir_okay=False, writable=True)
+INPUT, OUTPUT = click.Path(exists=True), click.Path(dir_okay=False, writable=True)
+CLUSTER_HELP = "A TOML file, slurm.conf, scontrol's output or a collected folder. By default, the history's."
 
 _QUIET_S = 1.0  # a run that is over sooner shows no progress bar
-_Command = TypeVar("_Command", bound=Callable[..., Any])
-
-dask_option = click.option("--dask", metavar="ADDRESS", help="Run the simulations on this Dask cluster.")
-fields_option = click.option(
-    "--fields", default="", metavar="A,B,...", help="The columns of a sacct dump with no header."
-)
-over_limit_option = click.option(
-    "--over-limit",
-    type=click.Choice(OVER_LIMIT),
-    default=OVER_LIMIT[0],
-    help="Turn away a job that is over a time limit, or split it into a chain.",
-)
-price_option = click.option(
-    "--price", "prices", multiple=True, metavar="WHAT=X", help="Of a host, slot or gpu for an hour."
-)
-start_delay_option = click.option(
-    "--start-delay", default="0", metavar="TIME", help="From dispatch to start, such as 1s."
-)
+_RESULTS = (".html", ".csv", ".toml")  # any other file in a folder that is read may be a part of the input
+_Command = Callable[..., Any]
 
 
-def period_options(command: _Command) -> _Command:
-    command = click.option("--to", "end", default="", metavar="TIME", help="Measure until then.")(command)
-    return click.option(
-        "--from", "begin", default="", metavar="TIME", help="Measure from this date (UTC), or this far in."
-    )(command)
+def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+history_options = _together(
+    click.option("--from", "begin", default="", metavar="TIME", help="Measure from a date (UTC), or 2d in."),
+    click.option("--to", "end", default="", metavar="TIME", help="Measure until then."),
+    click.option("--start-delay", default="0", metavar="TIME", help="From dispatch to start, such as 1s."),
+    click.option("--fields", default="", metavar="A,B,...", help="The columns of sacct with no header."),
+    plugin_option,
+    json_option,
+)
+comparison_options = _together(
+    click.option(
+        "--over-limit",
+        type=click.Choice(OVER_LIMIT),
+        default=OVER_LIMIT[0],
+        help="Turn away a job that is over a time limit, or split it into a chain.",
+    ),
+    click.option("--runs", type=int, metavar="N", help="Run each variant N times, to measure chance."),
+    click.option("--seed", default=0, metavar="N", help="The seed of all that is random."),
+    click.option("--price", "prices", multiple=True, metavar="gpu=X", help="Per host, slot or gpu and hour."),
+    click.option("--dask", metavar="ADDRESS", help="Run the simulations on this Dask cluster."),
+    click.option("--report", type=OUTPUT, metavar="FILE.html", help="Write a page of charts."),
+)
 
 
 def load(
-    path: str, clusters: Sequence[str], fields: str, begin: str, end: str
+    path: str, clusters: Sequence[str], outputs: Sequence[str | None], options: dict[str, Any]
 ) -> tuple[Workload, dict[str, Cluster]]:
-    """Read a history, and the clusters that were given for it."""
+    """Read a history, and the clusters that were given for it. This takes its own out of `options`."""
+    _check_outputs(outputs, [path, *clusters, *options["plugins"]])
     given = load_clusters(clusters, beside=path if os.path.isdir(path) else "")
     infer_cluster = not given or not all(cluster.hosts for cluster in given.values())
-    return narrowed(load_workload(path, fields, infer_cluster), begin, end), given
+    workload = load_workload(path, options.pop("fields"), infer_cluster)
+    return narrowed(workload, options.pop("begin"), options.pop("end")), given
+
+
+def _check_outputs(outputs: Sequence[str | None], inputs: list[str]) -> None:
+    """Refuse, before a long run, an output that has nowhere to go or would replace another file of it."""
+    taken = {os.path.realpath(path) for path in inputs}
+    for folder in filter(os.path.isdir, inputs):
+        taken.update(os.path.realpath(one) for one in os.scandir(folder) if not one.name.endswith(_RESULTS))
+    for path in filter(None, outputs):
+        real = os.path.realpath(path)
+        if real in taken:
+            raise InputError(f"{path} is already an input or an output of this command; choose another name")
+        if not os.path.isdir(os.path.dirname(real)):
+            raise InputError(f"cannot write {path}: its folder does not exist; create it first")
+        taken.add(real)
 
 
 def read_prices(texts: Sequence[str]) -> dict[str, float]:
@@ -65,16 +88,18 @@ def read_prices(texts: Sequence[str]) -> dict[str, float]:
     return prices
 
 
-def check_outputs(outputs: list[str | None], inputs: list[str]) -> None:
-    """Refuse, before a long run, an output that has nowhere to go or would replace another file of it."""
-    taken = {os.path.realpath(path) for path in inputs}
-    for path in filter(None, outputs):
-        real = os.path.realpath(path)
-        if real in taken:
-            raise InputError(f"{path} is already an input or an output of this command; choose another name")
-        if not os.path.isdir(os.path.dirname(real)):
-            raise InputError(f"cannot write {path}: its folder does not exist; create it first")
-        taken.add(real)
+def simulate_command(**changed: Any) -> list[list[str]]:
+    """Return `xce simulate` with those options of the running command that it shares, but for `changed`."""
+    from xce.cli.simulate import simulate
+
+    context = click.get_current_context()
+    values = context.params | changed
+    shared = {option.opts[0] for option in simulate.params[1:]} - {"--json", "--report", "--write-cluster"}
+    command = [["xce", "simulate", values["path"]]]
+    for option in context.command.params:
+        if option.opts[0] in shared and (value := values[option.name or ""]) not in (None, option.default):
+            command += ([option.opts[0], str(each)] for each in (value if option.multiple else [value]))
+    return command
 
 
 def save_cluster(path: str, cluster: Cluster) -> None:
@@ -85,6 +110,27 @@ def save_cluster(path: str, cluster: Cluster) -> None:
                 raise InputError(f"{path} exists and may hold your edits; remove it or choose another name")
     with open(path, "wb") as file:
         file.write(toml)
+
+
+def save_report(path: str | None, comparison: Comparison, history: str) -> None:
+    if path:
+        comparison.write_report(path, os.path.basename(os.path.normpath(history)))
+
+
+@contextmanager
+def warnings_around(comparison: Comparison) -> Iterator[None]:
+    """Warn of settings that can have no effect above the figures, and of jobs that did not run below them."""
+    for line in answers.idle_changes(comparison):
+        warn(line)
+    yield
+    for line in wording.warnings(comparison):
+        warn(line)
+
+
+def tell_written(**paths: str | None) -> None:
+    for what, path in paths.items():
+        if path:
+            click.echo(printable(f"Wrote the {what} to {path}"), err=True)
 
 
 def executor_at(dask: str | None) -> AbstractContextManager[Any]:

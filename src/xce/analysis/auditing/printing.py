@@ -13,7 +13,7 @@ from xce.analysis.auditing.inquiry import MAX_FINDINGS
 from xce.analysis.auditing.overview import Audit
 from xce.analysis.auditing.probe import UNEXPLAINED, Kind, Why
 from xce.analysis.auditing.story import LOST, JobAudit, Spell, by_cause
-from xce.analysis.printing import print_lines, print_paragraph
+from xce.analysis.printing import print_lines, print_notes, print_paragraph
 from xce.analysis.wording import duration, machine, moment, percent
 from xce.recording.describe import describe_job
 from xce.replay.story.telling import culprits, section
@@ -66,8 +66,7 @@ def print_audit(audit: Audit, command: Sequence[Sequence[str]]) -> None:
         _print_check(audit.check)
     if audit.findings:
         _print_command(command)
-    if audit.notes:
-        print_lines(["Skips and assumptions:", *(f"- {line}" for line in audit.notes)])
+    print_notes(audit.notes)
 
 
 def print_story(story: JobAudit) -> None:

@@ -4,23 +4,25 @@ The page holds no script and fetches nothing, and its size does not depend on th
 template escapes every value, so names from the input stay text.
 """
 
+from collections.abc import Callable
 from functools import partial
 from math import isnan
 
 import jinja2
 
 import xce
-from xce.analysis import answers, judging, wording
-from xce.analysis.noise import GPU_JOBS
+from xce.analysis import answers, wording
+from xce.analysis.judging import added_cost, change_of, cost_per_hour_saved, trust_in, verdicts
 from xce.analysis.report.charts import Series
 from xce.analysis.report.timelines import Timeline
 from xce.analysis.report.waits import Waits
-from xce.analysis.result import Result, Results
+from xce.analysis.result import GPU_JOBS, Result, Results
 from xce.text.units import SECOND_NS
 
 _COLORS = ("#c2500f", "#2467b3", "#1a9180", "#8a63b8", "#e6a532", "#e0709c")
 _REAL_COLOR = "#7d8794"
-_FILTERS = ("duration", "percent", "factor", "machine", "warnings", "fidelity", "notes")
+_FILTERS = ("duration", "percent", "factor", "signed", "span", "machine", "warnings", "fidelity", "notes")
+_QUESTIONS: list[Callable[..., object]] = [change_of, added_cost, cost_per_hour_saved, answers.losers]
 
 
 def render_report(comparison: Results, title: str) -> str:
@@ -38,8 +40,8 @@ def render_report(comparison: Results, title: str) -> str:
     # With one variant, the only thing to gain or lose against is the history.
     reference = 1 if real and len(shown) > 2 else 0
     rival = next((index for index in range(reference + 1, len(shown)) if shown[index] is contender), None)
-    verdicts, trust = judging.verdicts(comparison), judging.trust_in(comparison)
-    changes = {result.name: judging.change_of(comparison, result) for result in results[1:]}
+    trust = trust_in(comparison)
+    changes = {result.name: change_of(comparison, result) for result in results[1:]}
     ends_s = [abs(end) for one in changes.values() for end in (one.low, one.mean, one.high) if not isnan(end)]
 
     environment = jinja2.Environment(
@@ -50,21 +52,8 @@ def render_report(comparison: Results, title: str) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {name: getattr(wording, name) for name in _FILTERS}
-    environment.filters |= {
-        "count": "{:,}".format,
-        "change": _change,
-        "signed": answers.signed,
-        "span": answers.span,
-    }
-    environment.globals |= {
-        name: partial(function, comparison)
-        for name, function in (
-            ("change_of", judging.change_of),
-            ("added_cost", judging.added_cost),
-            ("cost_per_hour_saved", judging.cost_per_hour_saved),
-            ("losers_under", answers.losers),
-        )
-    }
+    environment.filters |= {"count": "{:,}".format, "change": _change}
+    environment.globals |= {function.__name__: partial(function, comparison) for function in _QUESTIONS}
     return environment.get_template("page.html").render(
         title=title,
         version=xce.__version__,
@@ -75,7 +64,7 @@ def render_report(comparison: Results, title: str) -> str:
         idle=answers.idle_changes(comparison),
         trust=trust,
         trust_lines=answers.trust_lines(trust),
-        verdicts=verdicts,
+        verdicts=verdicts(comparison),
         changes=changes,
         widest_s=max([1e-9, *ends_s]),
         gpu_jobs=GPU_JOBS if GPU_JOBS in baseline.figures[0] else None,

@@ -3,13 +3,16 @@
 import os
 from collections.abc import Sequence
 from enum import StrEnum
+from itertools import groupby
 from math import inf, isnan
+from operator import attrgetter
 
 from msgspec import Struct
 
 from xce.analysis.comparison import Comparison, FilePath
 from xce.analysis.judging import Change, Verdict, change_between
-from xce.analysis.noise import Figures, range_of
+from xce.analysis.noise import range_of
+from xce.analysis.result import Figures
 from xce.analysis.tuning.advice import advice
 from xce.analysis.tuning.goals import NO_LOST_WORK, WAIT, Metric, Requirement
 from xce.analysis.tuning.space import Settings
@@ -34,46 +37,38 @@ class Goal(Struct, frozen=True):
         return list(dict.fromkeys([self.metric, WAIT, *(one.metric for one in self.requirements)]))
 
 
-class Score(Struct, frozen=True):
-    """A setting's runs beside those of the present one, on one part of the history."""
+class Score:
+    """A setting's runs on one part of the history, beside those of the present setting unless it is that."""
 
-    goal: Goal
-    part: str
-    present: list[Figures]
-    runs: list[Figures]
-
-    def mean(self, metric: Metric, of_present: bool = False) -> float:
-        runs = self.present if of_present else self.runs
-        return range_of([run[self.part, str(metric)] for run in runs]).mean
+    def __init__(self, goal: Goal, part: str, runs: list[Figures], present: "Score | None" = None) -> None:
+        self.goal, self.part, self._runs, self.present = goal, part, runs, present or self
+        self.means = {one: range_of([run[part, str(one)] for run in runs]).mean for one in goal.metrics()}
+        self.excess = {
+            one: one.excess(self.means[one.metric], self.present.means[one.metric])
+            for one in goal.requirements
+        }
 
     def change(self, metric: Metric) -> Change:
-        return change_between(self.present, self.runs, (self.part, str(metric)))
-
-    def excess(self, requirement: Requirement) -> float:
-        return requirement.excess(self.mean(requirement.metric), self.mean(requirement.metric, True))
+        return change_between(self.present._runs, self._runs, (self.part, str(metric)))
 
     def nearest(self) -> list[Requirement]:
         """Return, of each requirement as it was written, the group that is furthest from meeting it."""
-        texts = dict.fromkeys(one.text for one in self.goal.requirements)
-        return [
-            max((one for one in self.goal.requirements if one.text == text), key=self.excess)
-            for text in texts
-        ]
+        groups = groupby(self.goal.requirements, attrgetter("text"))
+        return [max(each, key=self.excess.__getitem__) for _, each in groups]
 
     def missed(self) -> list[Requirement]:
-        return [one for one in self.nearest() if self.excess(one) > 0]
+        return [one for one in self.nearest() if self.excess[one] > 0]
 
     def shortfall(self) -> float:
-        return sum(max(0, self.excess(one)) for one in self.goal.requirements)
+        return sum(max(0, excess) for excess in self.excess.values())
 
     def present_misses(self) -> list[Requirement]:
         """Return what the present setting misses. A bound that is the present figure does not count."""
-        missed = Score(self.goal, self.part, self.present, self.present).missed()
-        return [one for one in missed if (one.amount, one.share) != (0, 1)]
+        return [one for one in self.present.missed() if (one.amount, one.share) != (0, 1)]
 
     def loss(self) -> float:
         """Return the goal's figure over the present one, so that lower is better. Waits break ties."""
-        aim, wait = (self.mean(one) / (self.mean(one, True) or 1) for one in (self.goal.metric, WAIT))
+        aim, wait = (self.means[one] / (self.present.means[one] or 1) for one in (self.goal.metric, WAIT))
         return inf if isnan(aim) else self.goal.sign * aim + (0 if isnan(wait) else 1e-6 * wait / (1 + wait))
 
 
@@ -121,7 +116,7 @@ class Tuning(Struct, frozen=True):
         """Return what the search found, in a few sentences."""
         earlier, later, metric = self.scores[EARLIER], self.scores[LATER], self.goal.metric
         change = later.change(metric)
-        before, after = metric.show(change.before), metric.show(later.mean(metric))
+        before, after = metric.show(change.before), metric.show(later.means[metric])
         moves = f"takes the {metric.words} from {before} to {after}"
         moves += f" ({change.mean / change.before:+.0%})" if change.before and change.spread else ""
         moves += f", give or take {metric.roughly(change.spread)}" if change.spread else ""
@@ -137,7 +132,7 @@ class Tuning(Struct, frozen=True):
             found = f"{unseen} the setting below {moves}.{meets}"
             if metric != WAIT and (wait := self.scores[WHOLE].change(WAIT)).verdict is Verdict.LONGER:
                 found += f" The mean wait grows by {WAIT.roughly(wait.mean)}."
-        now = _first_miss([(score, score.present_misses()) for score in (later, earlier)], of_present=True)
+        now = _first_miss([(score.present, score.present_misses()) for score in (later, earlier)])
         lead = {
             Outcome.BETTER: "",
             Outcome.NEEDED: f"As it is, {now}. ",
@@ -153,9 +148,9 @@ class Tuning(Struct, frozen=True):
         return advice(present.variant.cluster, tuned.variant.cluster, self.settings, path)
 
 
-def _first_miss(misses: list[tuple[Score, list[Requirement]]], of_present: bool = False) -> str:
+def _first_miss(misses: list[tuple[Score, list[Requirement]]]) -> str:
     for score, (one, *_) in ((score, missed) for score, missed in misses if missed):
-        value, present = score.mean(one.metric, of_present), score.mean(one.metric, True)
+        value, present = score.means[one.metric], score.present.means[one.metric]
         if one == NO_LOST_WORK:
             return f"it loses {counted(round(value - present) or 1, 'job')}"
         bound = f"{'under' if '<' in one.test else 'over'} {one.metric.show(one.bound(present))}"

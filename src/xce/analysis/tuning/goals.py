@@ -6,7 +6,7 @@ A metric is a statistic of all jobs or of some: `slowdown`, `gpu.p95_wait`, `pro
 
 import operator
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from math import isnan
 from typing import NamedTuple
 
@@ -14,12 +14,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from xce.analysis import wording
-from xce.analysis.answers import roughly
 from xce.analysis.judging import NEAR_S, PRICED, lost_rows
-from xce.analysis.metrics import Schedule, count_gpus, count_slots, measure
-from xce.analysis.noise import Figures
-from xce.analysis.result import Result
-from xce.analysis.variants import Variant
+from xce.analysis.metrics import Metrics, Schedule, count_gpus, count_slots, measure
+from xce.analysis.result import Figures, Result
 from xce.errors import InputError
 from xce.text.units import SECOND_NS, parse_duration
 from xce.text.wording import blaming, suggest
@@ -75,18 +72,22 @@ class Metric(Struct, frozen=True):
 
     @property
     def words(self) -> str:
-        whose = "GPU jobs" if self.kind == GPU else f"{self.kind.replace('qos', 'QOS')} {self.name}"
+        whose = "GPU jobs" if self.kind == GPU else wording.group_name(self.kind, self.name)
         return STATISTICS[self.statistic].words + f" of {whose}" * bool(self.kind)
 
     @property
+    def field(self) -> str:
+        return STATISTICS[self.statistic].field
+
+    @property
     def timed(self) -> bool:
-        return STATISTICS[self.statistic].field.endswith("_s")
+        return self.field.endswith("_s")
 
     def show(self, value: float) -> str:
         return STATISTICS[self.statistic].show(value)
 
     def roughly(self, amount: float) -> str:
-        return roughly(amount) if self.timed else self.show(amount)
+        return wording.roughly(amount) if self.timed else self.show(amount)
 
 
 WAIT = Metric("wait")
@@ -201,8 +202,8 @@ class Gauge(Struct, frozen=True):
     parts: list[Part]
     prices: Mapping[str, float]
 
-    def __call__(self, workload: Workload, variant: Variant, schedule: Schedule) -> Figures:
-        hosts, lost = variant.cluster.hosts, set(lost_rows(workload, schedule))
+    def __call__(self, result: Result) -> Figures:
+        hosts, lost = result.variant.cluster.hosts, set(lost_rows(result))
         counts = {
             "hosts": len(hosts),
             "gpu_hosts": sum(count_gpus([host]) > 0 for host in hosts),
@@ -213,23 +214,19 @@ class Gauge(Struct, frozen=True):
         figures: Figures = {}
         for part in self.parts:
             counts["lost_jobs"] = len(lost.intersection(part.rows["", ""]))
-            runs = zip(part.rows, _runs(workload, schedule, part), strict=True)
-            measured = {group: measure(jobs, times, hosts, others) for group, (jobs, times, others) in runs}
+            measured = {group: _metrics_of(result, part, group) for group in part.rows}
             for metric in self.metrics:
-                field, of_group = STATISTICS[metric.statistic].field, measured[metric.kind, metric.name]
-                value = getattr(of_group, field) if field else counts[metric.statistic]
+                of_group = measured[metric.kind, metric.name]
+                value = getattr(of_group, metric.field) if metric.field else counts[metric.statistic]
                 figures[part.name, str(metric)] = value
         return figures
 
 
-def _runs(
-    workload: Workload, schedule: Schedule, part: Part
-) -> Iterator[tuple[Workload, Schedule, set[int]]]:
-    """Yield what to measure for each group. Use of the machine counts every job that ran in the period."""
-    for (kind, _), rows in part.rows.items():
-        if kind:
-            times = Schedule([schedule.start_ns[row] for row in rows], [schedule.end_ns[row] for row in rows])
-            yield Workload([workload.jobs[row] for row in rows], []), times, set()
-        else:
-            others = set(range(len(workload.jobs))).difference(rows)
-            yield replace(workload, period_ns=part.period_ns), schedule, others
+def _metrics_of(result: Result, part: Part, group: tuple[str, str]) -> Metrics:
+    """Use of the machine counts every job that ran in the period. A group has only waits."""
+    workload, schedule, rows = result.workload, result.schedule, part.rows[group]
+    if group[0]:
+        times = Schedule([schedule.start_ns[row] for row in rows], [schedule.end_ns[row] for row in rows])
+        return measure(Workload([workload.jobs[row] for row in rows], []), times, (), set())
+    hosts, others = result.variant.cluster.hosts, set(range(len(workload.jobs))).difference(rows)
+    return measure(replace(workload, period_ns=part.period_ns), schedule, hosts, others)

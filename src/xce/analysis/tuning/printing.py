@@ -1,20 +1,11 @@
 """A search's answer for a terminal, and as JSON values."""
 
-from math import isnan
 from typing import Any
 
 import click
 from msgspec.structs import asdict
 
-from xce.analysis import judging, wording
-from xce.analysis.printing import (
-    change_json,
-    losers_lines,
-    print_lines,
-    print_paragraph,
-    print_trust,
-    trust_json,
-)
+from xce.analysis import judging, printing, wording
 from xce.analysis.tuning.findings import EARLIER, LATER, WHOLE, Score, Tuning
 from xce.analysis.tuning.goals import NO_LOST_WORK, WAIT, Metric, Requirement
 from xce.text.terminal import print_table, print_wrapped, printable
@@ -27,20 +18,14 @@ def print_tuning(tuning: Tuning, advice: str, command: str) -> None:
         f"{counted(len(tuning.trials), 'trial')} on the {counted(jobs[EARLIER], 'job')} before "
         f"{wording.moment(tuning.split_ns)}, checked on the {jobs[LATER]:,} after"
     )
-    print_trust(judging.trust_in(comparison))
-    losers = losers_lines(comparison, "Over all jobs, waits") if tuning.settings else []
-    print_paragraph(" ".join(["Answer:", tuning.answer(), *losers]))
+    printing.print_trust(judging.trust_in(comparison))
+    losers = printing.losers_lines(comparison, "Over all jobs, waits") if tuning.settings else []
+    printing.print_paragraph(" ".join(["Answer:", tuning.answer(), *losers]))
     if advice:
         click.echo(f"\n{printable(advice)}")
     click.echo()
-    headers = (
-        "FIGURE",
-        "JOBS",
-        "AS IT IS",
-        "TUNED" if tuning.settings else "BEST",
-        "9 RUNS IN 10",
-        "REQUIRED",
-    )
+    best = "TUNED" if tuning.settings else "BEST"
+    headers = ("FIGURE", "JOBS", "AS IT IS", best, "9 RUNS IN 10", "REQUIRED")
     rows = [_row(*figure) for figure in _figures(tuning)]
     shown = len(headers) - (not any(row[-1] for row in rows))
     print_table(headers[:shown], [row[:shown] for row in rows], right=headers[2:])
@@ -49,7 +34,7 @@ def print_tuning(tuning: Tuning, advice: str, command: str) -> None:
         "A better setting on the earlier jobs missed a requirement on the later ones, "
         "so those had a say in choosing this one."
     ] * tuning.runner_up
-    print_lines(notes)
+    printing.print_lines(notes)
     click.echo(f"\nTo see it in full, with its skips and assumptions:\n  {printable(command)}")
 
 
@@ -58,11 +43,11 @@ def as_json(tuning: Tuning, advice: str) -> dict[str, Any]:
         {
             "metric": str(metric),
             "part": score.part,
-            "as_it_is": score.mean(metric, of_present=True),
-            "tuned": score.mean(metric),
-            **change_json(score.change(metric)),
+            "as_it_is": score.present.means[metric],
+            "tuned": score.means[metric],
+            **printing.change_json(score.change(metric)),
             "requirement": requirement and requirement.text,
-            "met": requirement and score.excess(requirement) <= 0,
+            "met": requirement and score.excess[requirement] <= 0,
         }
         for score, metric, requirement in _figures(tuning)
     ]
@@ -77,7 +62,7 @@ def as_json(tuning: Tuning, advice: str) -> dict[str, Any]:
         "jobs": tuning.jobs,
         "runner_up": tuning.runner_up,
         "out_of_time": tuning.out_of_time,
-        "trust": trust_json(judging.trust_in(tuning.comparison)),
+        "trust": printing.trust_json(judging.trust_in(tuning.comparison)),
         "trials": list(map(asdict, tuning.trials)),
     }
 
@@ -86,11 +71,9 @@ def _figures(tuning: Tuning) -> list[tuple[Score, Metric, Requirement | None]]:
     """Return the goal on each part, the mean wait, and the requirements where they are hardest to meet."""
     earlier, later, whole = (tuning.scores[part] for part in (EARLIER, LATER, WHOLE))
     aim = tuning.goal.metric
-    counted_exactly = not any(score.change(aim).spread for score in (earlier, later)) and later.mean(
-        aim
-    ) == earlier.mean(aim)
+    varies = earlier.means[aim] != later.means[aim] or earlier.change(aim).spread or later.change(aim).spread
     figures: list[tuple[Score, Metric, Requirement | None]]
-    figures = [(score, aim, None) for score in ((whole,) if counted_exactly else (earlier, later, whole))]
+    figures = [(score, aim, None) for score in ((earlier, later, whole) if varies else (whole,))]
     figures += [(whole, WAIT, None)] * (aim != WAIT)
     for score in (earlier, later):
         shown = [one for one in score.nearest() if one != NO_LOST_WORK or one in score.missed()]
@@ -105,7 +88,7 @@ def _row(score: Score, metric: Metric, requirement: Requirement | None) -> tuple
         str(metric),
         "all" if score.part == WHOLE else score.part,
         metric.show(change.before),
-        metric.show(score.mean(metric)),
-        " to ".join(ends) if change.spread and not isnan(change.spread) else "",
+        metric.show(score.means[metric]),
+        " to ".join(ends) if change.spread > 0 else "",
         requirement.test + metric.show(requirement.bound(change.before)) if requirement else "",
     )

@@ -18,15 +18,7 @@ from xce.analysis.comparison import Comparison, FilePath, compare
 from xce.analysis.noise import MAX_RUNS, usual_runs
 from xce.analysis.parallel import Pool
 from xce.analysis.tuning.findings import EARLIER, LATER, WHOLE, Goal, Score, Tuning
-from xce.analysis.tuning.goals import (
-    NO_LOST_WORK,
-    STATISTICS,
-    Gauge,
-    Groups,
-    Part,
-    read_metric,
-    read_requirement,
-)
+from xce.analysis.tuning.goals import NO_LOST_WORK, Gauge, Groups, Part, read_metric, read_requirement
 from xce.analysis.tuning.search import FINALISTS, Search
 from xce.analysis.tuning.space import Settings, Space
 from xce.analysis.variants import Choices, ClusterSource
@@ -103,8 +95,8 @@ def tune(
             progress=told(_SEARCHING, 1),
         )
         baseline, *others = (result.figures for result in comparison.results)
-        scores = [{part.name: Score(goal, part.name, baseline, one) for part in judged} for one in others]
-        return comparison, scores
+        now = [Score(goal, part.name, baseline) for part in judged]
+        return comparison, [{one.part: Score(goal, one.part, runs, one) for one in now} for runs in others]
 
     with ExitStack() as stack:
         reruns = max(_FEWEST_RUNS, runs // 2)
@@ -129,10 +121,10 @@ def _read_goal(minimize: str, maximize: str, require: Sequence[str], prices: Map
         raise InputError("there is one goal: give --minimize or --maximize, and --require the rest")
     with blaming(f"--maximize {maximize[:80]}" if maximize else f"--minimize {minimize[:80]}"):
         metric = read_metric(maximize or minimize or "wait")
-    goal = Goal(metric, -1 if maximize else 1, [NO_LOST_WORK, *map(read_requirement, require)])
+    goal = Goal(metric, -1 if maximize else 1, [NO_LOST_WORK, *map(read_requirement, dict.fromkeys(require))])
     if not prices and any(metric.statistic == "cost" for metric in goal.metrics()):
         raise InputError("a cost needs prices, such as --price gpu=1.5")
-    if not (require or STATISTICS[metric.statistic].field):
+    if not (require or metric.field):
         raise InputError(f"say what the {metric.words} must still achieve, as in --require 'p95_wait<4h'")
     return goal
 
