@@ -23,6 +23,15 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
+def one_line(text: str) -> str:
+    """Return a user's text such that no terminal obeys it, and it cannot pass for another row."""
+    return text if text.isprintable() else printable(text).replace("\n", r"\n")
+
+
+def one_line_each(texts: list[str]) -> list[str]:
+    return texts if "".join(texts).isprintable() else list(map(one_line, texts))
+
+
 def _echo(text: str, nl: bool = True) -> None:
     from click import echo  # slow to import, and the stand-ins for Slurm's commands need only `printable`
 
@@ -80,7 +89,10 @@ def format_table(
     width: int | None = None,
 ) -> list[str]:
     """Return a table's lines, the headers first. `None` and empty cells show as a dash."""
-    columns = [_texts(column) for column in zip(headers, *rows, strict=True)]
+    columns = [
+        one_line_each(["-" if value is None or value == "" else str(value) for value in column])
+        for column in zip(headers, *rows, strict=True)
+    ]
     plain = ["".join(column).isascii() for column in columns]  # then a character is a cell
     natural = [max(map(len if easy else _width, column)) for column, easy in zip(columns, plain, strict=True)]
     widths = list(natural)
@@ -99,11 +111,6 @@ def _page_width() -> int | None:
     if os.environ.get("COLUMNS", "").isdecimal():
         return int(os.environ["COLUMNS"])
     return (os.get_terminal_size(sys.stdout.fileno()).columns or 80) if sys.stdout.isatty() else None
-
-
-def _texts(values: Sequence[object]) -> list[str]:
-    texts = ["-" if value is None or value == "" else str(value) for value in values]
-    return texts if "".join(texts).isprintable() else [printable(text).replace("\n", r"\n") for text in texts]
 
 
 def _width(text: str) -> int:

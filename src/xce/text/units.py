@@ -71,6 +71,13 @@ def format_duration(duration_ns: int) -> str:
     return f"{duration_ns // SECOND_NS}s"
 
 
+def format_clock(duration_ns: int) -> str:
+    """Return `01:30:00` or `1-02:00:00`, which both Slurm and XCE read."""
+    minutes, seconds = divmod(duration_ns // SECOND_NS, 60)
+    days, hours = divmod(minutes // 60, 24)
+    return f"{f'{days}-' if days else ''}{hours:02}:{minutes % 60:02}:{seconds:02}"
+
+
 def parse_size(text: str) -> int:
     """Return the MiB in `512` (MiB), `4G`, `4GB` or `1.5TiB`, rounded up. Units are powers of 1024."""
     match = re.fullmatch(rf"({_NUMBER}) *(?:([kmgtp])(?:i?b)?)?", text.strip().lower())

@@ -89,9 +89,8 @@ def describe_hosts(explanation: Explanation) -> list[str]:
     for each in explanation.hosts:
         noun = "" if parts else "host " if each.count == 1 else "hosts "
         words = _HOST_CAUSES[each.cause][each.count != 1]
-        parts.append(
-            f"{each.count} {noun}{words.format(*_RESOURCES.get(each.subject, (each.subject, 'little')))}"
-        )
+        resource = _RESOURCES.get(each.subject, (each.subject, "little"))
+        parts.append(f"{each.count} {noun}{words.format(*resource)}")
     return parts
 
 
@@ -123,19 +122,22 @@ def describe_pending(
     ]
 
 
-def limit_in_words(key: str, plural: bool = True) -> str:
-    """Return `GPUs per user in QOS long` for `qos.long.max_per_user.gpus`."""
+def _limit_parts(key: str) -> tuple[str, str, str]:
+    """Return `QOS long`, `max_per_user` and `gpus` for `qos.long.max_per_user.gpus`."""
     kind, _, rest = key.partition(".")
     owner, table, name = rest.rsplit(".", 2)
-    each = table.removeprefix("max").replace("_", " ")
-    return f"{_UNITS[name][plural]}{each} in {_OWNERS[kind]} {owner}"
+    return f"{_OWNERS[kind]} {owner}", table, name
+
+
+def limit_in_words(key: str, plural: bool = True) -> str:
+    """Return a limit as `GPUs per user in QOS long`."""
+    owner, table, name = _limit_parts(key)
+    return f"{_UNITS[name][plural]}{table.removeprefix('max').replace('_', ' ')} in {owner}"
 
 
 def _limit(key: str, use: LimitUse) -> str:
-    """Word a limit such as `qos.long.max_per_user.gpus`, and how full it is."""
-    kind, _, rest = key.partition(".")
-    owner, table, name = rest.rsplit(".", 2)
-    owner = f"{_OWNERS[kind]} {owner}"
+    """Word a limit, and how full it is."""
+    owner, table, name = _limit_parts(key)
     project = use.member if use.member.startswith("user ") else f"project {use.member}"
     members = {
         "max_per_user": f"user {use.member} in ",
@@ -147,9 +149,8 @@ def _limit(key: str, use: LimitUse) -> str:
         for amount in (use.used, use.asked, use.most)
     )
     allowed = f"{members.get(table, '')}{owner} may have {most} {_UNITS[name][use.most != WHOLE]}"
-    return (
-        f"{allowed}{'' if table == 'max_per_job' else f', and has {used}'}; this job needs at least {asked}"
-    )
+    has = "" if table == "max_per_job" else f", and has {used}"
+    return f"{allowed}{has}; this job needs at least {asked}"
 
 
 def _reservation(reservation: Reservation, time_text: Callable[[int], str]) -> str:
