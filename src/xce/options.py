@@ -31,9 +31,7 @@ OPTIONS: Final = (
     Option("resreq", "resreq", "text", "Other needs, such as 'select[ib] span[hosts=2]'.", "-R"),
     Option("mem", "mem_mib", "size", "Memory on each host, such as 4G."),
     Option("gpus", "gpus", "text", "GPUs on each host: 2, a100:2 for a model, or 0.5 for part of one."),
-    Option(
-        "gpu_mem", "gpu_mem_mib", "size", "Memory on each GPU; with no --gpus, that much of a shared one."
-    ),
+    Option("gpu_mem", "gpu_mem_mib", "size", "Memory on each GPU; alone, that much of a shared GPU."),
     Option("exclusive", "exclusive", "flag", "Have its hosts to itself, with all that they hold."),
     Option("time", "limit_ns", "duration", "End it after this long, such as 90m.", "-t"),
     Option("project", "project", "name", "The project that it counts against."),
@@ -57,10 +55,9 @@ def make_request(
     """Make a request, whose requirement also asks for this memory and these GPUs on each host."""
     model, count = parse_gpus(str(gpus)) if gpus else ("", "")
     if exclusive:
-        resreq, spans = re.subn(
-            r"(?i)(\bspan\s*\[(?![^]]*exclusive)[^]]*)", r"\1, exclusive", resreq, count=1
-        )
-        resreq += "" if spans or re.search(r"(?i)\bspan\s*\[", resreq) else " span[exclusive]"
+        shared_span = r"(?i)(\bspan\s*\[(?![^]]*exclusive)[^]]*)"
+        resreq = re.sub(shared_span, r"\1, exclusive", resreq, count=1)
+        resreq += "" if re.search(r"(?i)\bspan\s*\[", resreq) else " span[exclusive]"
     for section, parts in (
         ("rusage", [f"mem={mem_mib}M"] * (mem_mib > 0) + [f"gpus={count}"] * (count != "")),
         ("gpu", [f'model="{model}"'] * (model != "") + [f"mem={gpu_mem_mib}M"] * (gpu_mem_mib > 0)),
@@ -75,9 +72,8 @@ def parse_gpus(text: str) -> tuple[str, str]:
     if not colon and re.search("[A-Za-z].*[0-9]", count):  # unlike a word such as "two"
         model, count = count, "1"
     number = float(count) if re.fullmatch(r"\+?(?=\.?[0-9])[0-9]{0,9}(?:\.[0-9]{0,3}0*)?", count) else -1
-    if not re.fullmatch(r"(?:\w[\w .+-]{0,99})?", model) or not (
-        0 <= number < 1 or number in range(MAX_GPUS + 1)
-    ):
+    is_count = 0 <= number < 1 or number in range(MAX_GPUS + 1)
+    if not (is_count and re.fullmatch(r"(?:\w[\w .+-]{0,99})?", model)):
         raise InputError(
             f"{text[:40]!r} is not a number of GPUs; write 2 (at most {MAX_GPUS:,}), a100:2 for a model, "
             "or from 0.001 to 0.999 for part of one"

@@ -89,24 +89,13 @@ def place_step(
         ranked.sort(key=lambda host: (host not in required, -room[host]))
     chosen = set(ranked[:most_hosts])
     hosts = [host for host in room if host in chosen]
-    if (
-        len(hosts) < needs.least_hosts
-        or not required <= chosen
-        or sum(map(room.__getitem__, hosts)) < needs.tasks
-    ):
+    if len(hosts) < needs.least_hosts or required - chosen or sum(room[host] for host in hosts) < needs.tasks:
         return []
-    counts = spread(needs.tasks, [room[host] for host in hosts])
-    return [
-        (
-            HostGrant(
-                host,
-                min(slots[host], tasks * needs.slots_per_task),
-                gpus=gpus[host][: needs.gpus_per_host or tasks * needs.gpus_per_task],
-            ),
-            tasks,
-        )
-        for host, tasks in zip(hosts, counts, strict=True)
-    ]
+    parts = []
+    for host, tasks in zip(hosts, spread(needs.tasks, [room[host] for host in hosts]), strict=True):
+        own_gpus = gpus[host][: needs.gpus_per_host or tasks * needs.gpus_per_task]
+        parts.append((HostGrant(host, min(slots[host], tasks * needs.slots_per_task), gpus=own_gpus), tasks))
+    return parts
 
 
 def _room(needs: StepNeeds, slots: int, gpus: int) -> int:

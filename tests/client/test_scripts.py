@@ -4,7 +4,7 @@ import pytest
 
 from xce.cli.submit import submit
 from xce.client.foreign import check_covered
-from xce.client.scripts import MAX_SCRIPT_BYTES, read_script
+from xce.client.scripts import MAX_SCRIPT_BYTES, JobScript, read_script
 from xce.errors import InputError
 
 CLEAN = b"#!/bin/sh\n#XCE -n 2 --name 'a #1'  # it's two\n\n# a note\n#XCE -o x#y\necho hi\n"
@@ -27,7 +27,7 @@ def save(tmp_path, monkeypatch):
 
 
 def test_directives_are_split_as_a_shell_would(save):
-    assert read(save(CLEAN)) == (
+    assert read(save(CLEAN)) == JobScript(
         "job.sh",
         CLEAN,
         [(2, ["-n", "2", "--name", "a #1"]), (5, ["-o", "x#y"])],

@@ -51,7 +51,7 @@ def test_an_output_path_is_expanded_wherever_it_is_given(submit, client, home, p
         ("$NO_SUCH_THING/%j", "is not set"),
         ("${HOME:-x}/%j", "is not set"),
         ("$(date)-%j", "no shell reads it"),
-        ("~no-such-user/%j", "no user here"),
+        ("~no-such-user/%j", "an unknown user"),
         ("new/", "such as new/%j.out"),
         ("cluster", "is a folder"),
         ("%j/..", "is a folder"),

@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 import pytest
 
 from tests.controller.stage import open_database
-from xce.client.periods import past_ns
+from xce.client.values import past_ns
 from xce.config.cluster import parse_cluster
 from xce.controller.records import Job, Run, Submission
 from xce.controller.store.attempts import SUMMED, Attempt, add_up

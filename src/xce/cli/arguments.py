@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -44,9 +45,7 @@ def parse_ids(_ctx: click.Context, _param: click.Parameter, words: Iterable[str]
         for part in word.replace(",", " ").split() or [word]:
             named = _named(part)
             if len(ids) + len(named) > MAX_IDS:
-                raise click.BadParameter(
-                    f"one command takes at most {MAX_IDS:,} ids; name arrays by their own"
-                )
+                raise click.BadParameter(f"give at most {MAX_IDS:,} ids; an array's id stands for its tasks")
             ids += named
     return tuple(dict.fromkeys(ids))
 
@@ -78,9 +77,9 @@ complete_queue = _completer(lambda client: (queue.name for queue in client.queue
 complete_host = _completer(lambda client: (host.spec.name for host in client.hosts().hosts))
 
 job_argument = click.argument("job_id", metavar="ID", type=JOB_ID, shell_complete=complete_job)
-jobs_argument = click.argument(
-    "ids", metavar="ID...", nargs=-1, required=True, callback=parse_ids, shell_complete=complete_job
-)
+_ids_argument = partial(click.argument, "ids", nargs=-1, callback=parse_ids, shell_complete=complete_job)
+jobs_argument = _ids_argument(metavar="ID...", required=True)
+any_jobs_argument = _ids_argument(metavar="[ID]...")
 
 _KINDS: dict[object, dict[str, Any]] = {
     "name": {"metavar": "NAME"},

@@ -11,11 +11,10 @@ from xce.cli.arguments import (
     DURATION,
     REQUEST_OPTIONS,
     Checked,
-    complete_job,
+    any_jobs_argument,
     complete_queue,
     job_argument,
     jobs_argument,
-    parse_ids,
 )
 from xce.cli.base import warn
 from xce.client import Client, JobState, XceError
@@ -111,13 +110,11 @@ def story(job_id: JobId) -> None:
 
 
 @click.command()
-@click.argument("ids", metavar="[ID]...", nargs=-1, callback=parse_ids, shell_complete=complete_job)
+@any_jobs_argument
 @click.option("-u", "--user", metavar="NAME", help="This user's jobs, in place of yours; '*' for everyone's.")
 @click.option("--name", metavar="PATTERN", help="Those with this name, such as 'fit-*'.")
 @click.option("-q", "--queue", metavar="NAME", shell_complete=complete_queue, help="Those in this queue.")
-@click.option(
-    "-s", "--state", type=click.Choice(ACTIVE, case_sensitive=False), help="Those that are in this state."
-)
+@click.option("-s", "--state", type=click.Choice(ACTIVE, case_sensitive=False), help="Those in this state.")
 def cancel(ids: tuple[JobId, ...], **filters: Any) -> None:
     """Cancel jobs or arrays, pending or running.
 

@@ -10,11 +10,10 @@ from operator import itemgetter
 import click
 from msgspec.structs import asdict, replace
 
-from xce.cli.arguments import complete_job, job_argument, parse_ids
+from xce.cli.arguments import any_jobs_argument, job_argument
 from xce.cli.base import Bounded, json_option
 from xce.client import Client, JobInfo, JobState
-from xce.client.periods import past_ns
-from xce.client.values import JobId
+from xce.client.values import JobId, past_ns
 from xce.client.wording import describe_state
 from xce.core.model.specs import JobRequest
 from xce.text.terminal import print_json, print_json_list, print_table, print_wrapped
@@ -32,7 +31,7 @@ _TIME = _HEADERS.index("TIME")
 
 
 @click.command()
-@click.argument("ids", metavar="[ID]...", nargs=-1, callback=parse_ids, shell_complete=complete_job)
+@any_jobs_argument
 @click.option("-a", "--all", "ended_too", is_flag=True, help="Include jobs that have ended.")
 @click.option(
     "-s",
@@ -45,13 +44,9 @@ _TIME = _HEADERS.index("TIME")
 )
 @click.option("-u", "--user", default="", metavar="NAME", help="Only this user's jobs.")
 @click.option("--name", default="", help="Only the jobs of this name.")
-@click.option(
-    "--since", metavar="TIME", help="Only those submitted since, as 2h (ago) or today. Implies --all."
-)
+@click.option("--since", metavar="TIME", help="Only those submitted since 2h (ago) or today. Implies --all.")
 @click.option("--until", metavar="TIME", help="Only those submitted before. Implies --all.")
-@click.option(
-    "-l", "--long", is_flag=True, help="Add each job's project and QOS, and what it used of what it has."
-)
+@click.option("-l", "--long", is_flag=True, help="Add time limits, CPU and memory use, projects and QOS.")
 @click.option(
     "--limit",
     type=Bounded(0, 10**9),
@@ -98,13 +93,10 @@ def jobs(
             for row in (headers, *rows):
                 del row[_GPUS]
         print_table(headers, rows, right=_RIGHT, cut=("NAME", "USER", "QUEUE", "PROJECT", "WHERE OR WHY"))
+    elif states or ids or since or until:
+        click.echo("No jobs.", err=True)
     else:
-        hint = (
-            ""
-            if states or ids or since or until
-            else " pending or running; --all includes those that have ended"
-        )
-        click.echo(f"No jobs{hint}.", err=True)
+        click.echo("No jobs pending or running; --all includes those that have ended.", err=True)
 
 
 def _find(client: Client, query: ListJobs, limit: int | None) -> Iterable[JobInfo]:
@@ -163,9 +155,8 @@ def percent(part: float | None) -> str:
 
 
 def _time(job: JobInfo) -> str:
-    if job.state is not JobState.PENDING and not job.start_ns:
-        return ""
-    return _whole_seconds(job.elapsed_ns // SECOND_NS)
+    never_ran = job.state is not JobState.PENDING and not job.start_ns
+    return "" if never_ran else _whole_seconds(job.elapsed_ns // SECOND_NS)
 
 
 @lru_cache(maxsize=1024)
@@ -245,9 +236,8 @@ def why(job_id: JobId, as_json: bool) -> None:
         if answer and answer.explanation:
             found["explanation"] = asdict(answer.explanation) | {"hosts": describe_hosts(answer.explanation)}
         if answer and answer.forecast:
-            found["forecast"] = asdict(answer.forecast) | {
-                "unknown_because": describe_unknown(answer.forecast)
-            }
+            unknown = describe_unknown(answer.forecast)
+            found["forecast"] = asdict(answer.forecast) | {"unknown_because": unknown}
         print_json(_record(job) | found)
         return
     if answer and answer.explanation and job.state is JobState.PENDING:

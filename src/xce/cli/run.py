@@ -6,7 +6,6 @@ import os
 import sys
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -15,11 +14,10 @@ from xce.cli.arguments import JOB_ID, complete_host, complete_job
 from xce.cli.base import PATH
 from xce.cli.submit import given, submit, take_surroundings
 from xce.client import Client, InputError, JobState, XceError
-from xce.client.steps import Each, Interrupted, Outcome, Plan, Step
+from xce.client.steps import Each, Outcome, Plan, Step, attending, mark_as_step_client
 from xce.client.values import make_launch
 from xce.client.wording import describe_state
 from xce.text.terminal import printable
-from xce.wire.steps import STEP_CLIENT
 
 _FOR_BATCH_JOBS = (
     *("array", "after_each", "hold", "rerunnable", "retries", "requeue_exit", "notify", "output", "error"),
@@ -65,27 +63,16 @@ def run(command: tuple[str, ...], pty: bool, job: str | None, host: str | None, 
             "for a job of its own, leave out --job and unset XCE_JOB_ID"
         )
     if host and not job:
-        raise InputError(
-            f"--host is for a step; to choose a new job's host, use -R 'select[hname == \"{host}\"]'"
-        )
+        raise InputError(f"--host is for a step; for a new job, use -R 'select[hname == \"{host}\"]'")
     logging.basicConfig(format="warning: %(message)s\r" if pty else "warning: %(message)s")
     with Client() as client:
-        job_id = (
-            _running(client, job) if job else _submit(client, command, options | {"cwd": cwd, "env": env})
-        )
-        if str(job_id) == os.environ.get("XCE_JOB_ID"):
-            Path("/proc/self/comm").write_text(STEP_CLIENT)
+        options |= {"cwd": cwd, "env": env}
+        job_id = _running(client, job) if job else _submit(client, command, options)
+        mark_as_step_client(job_id)
         launch, each = make_launch(command, b"", cwd, env), kinds[0] if kinds else Each.JOB
         plan = Plan(job_id, launch, not job, each, host or "", pty)
-        try:
+        with attending(job_id, plan.ends_job):
             outcome = asyncio.run(Step(client.route, plan, partial(_explain_wait, job_id)).run())
-        except (Interrupted, XceError) as error:
-            if plan.ends_job:
-                with suppress(XceError), Client(patience_s=0) as impatient:
-                    impatient.cancel(job_id)
-            if isinstance(error, Interrupted):
-                sys.exit(128 + error.number)
-            raise
         sys.exit(_report(client, plan, outcome))
 
 

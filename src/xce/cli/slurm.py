@@ -38,7 +38,7 @@ def collect(folder: Path, since: str, until: str, pseudonyms: bool) -> None:
     Example:
       xce slurm collect site --since 14d && xce simulate site
     """
-    from xce.client.periods import past_ns
+    from xce.client.values import past_ns
     from xce.slurm import collect as collection
 
     def say(line: str) -> None:

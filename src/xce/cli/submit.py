@@ -10,7 +10,6 @@ from click.core import ParameterSource
 from xce.cli.arguments import DURATION, REQUEST_OPTIONS, Checked, complete_job, parse_ids
 from xce.cli.base import PATH, Bounded, warn
 from xce.client import Client, InputError, Unreachable
-from xce.client.foreign import check_covered
 from xce.client.programs import find_program
 from xce.client.scripts import read_script
 from xce.client.values import duration_ns, parse_warning
@@ -41,12 +40,8 @@ def _check_variable(text: str) -> None:
 @click.option("--after-any", **_PARENTS, help="Start once this job has ended. Repeatable.")
 @click.option("--after-fail", **_PARENTS, help="Start only if this job does not succeed. Repeatable.")
 @click.option("--after-each", **_PARENTS, help="Start each task once this array's of that index succeeds.")
-@click.option(
-    "--retries", type=Bounded(0, MAX_RETRIES), metavar="N", help="Run it again, up to N times, if it fails."
-)
-@click.option(
-    "--requeue-exit", type=Bounded(1, 255), metavar="CODE", help="Run it again whenever it exits with this."
-)
+@click.option("--retries", type=Bounded(0, MAX_RETRIES), metavar="N", help="If it fails, try N more times.")
+@click.option("--requeue-exit", type=Bounded(1, 255), metavar="CODE", help="Requeue it on this exit code.")
 @click.option(
     "--signal",
     type=Checked("signal", parse_warning),
@@ -63,9 +58,7 @@ def _check_variable(text: str) -> None:
     metavar="NAME=VALUE",
     help="Set a variable for it. Repeatable.",
 )
-@click.option(
-    "-o", "--output", type=PATH, metavar="FILE", help="Its output; by default xce-%j.out (%j: its id)."
-)
+@click.option("-o", "--output", type=PATH, metavar="FILE", help="Its output file; %j is its id. [xce-%j.out]")
 @click.option("-e", "--error", type=PATH, metavar="FILE", help="A file of its own for its standard error.")
 @click.option("--ignore-foreign", is_flag=True, help="Do without what #SBATCH and #PBS lines ask.")
 @click.option("--parsable", is_flag=True, help="Print the id alone.")
@@ -91,10 +84,11 @@ def submit(ctx: click.Context, /, command: tuple[str, ...], **_: object) -> None
     if script:
         for number, words in script.directives:
             options = _merged(options, _directive(words, f"{script.name}, line {number}"))
-    options = _merged(options, given(ctx))
-    options = {name: value for name, value in options.items() if value != ()}
+    options = {name: value for name, value in _merged(options, given(ctx)).items() if value != ()}
     heeds_others = not options.pop("ignore_foreign", False)
-    if script and heeds_others and not script.slurm:
+    if script and script.foreign and heeds_others and not script.slurm:
+        from xce.client.foreign import check_covered
+
         check_covered(script.name, script.foreign, options)
     added, named = dict(text.split("=", 1) for text in options.get("env", ())), set(options)
     cwd, env = take_surroundings(options)
@@ -158,10 +152,9 @@ def _merged(earlier: Options, later: Options) -> Options:
 
 def _directive(words: list[str], place: str) -> Options:
     options: list[click.Parameter] = [param for param in submit.params if isinstance(param, click.Option)]
+    line = click.Command("#XCE", params=options, add_help_option=False)
     try:
-        found = given(
-            click.Command("#XCE", params=options, add_help_option=False).make_context("#XCE", words)
-        )
+        found = given(line.make_context("#XCE", words))
     except click.UsageError as error:
         raise InputError(f"{place}: {error.format_message()}") from None
     return found | {"env": tuple(map(os.path.expandvars, found.get("env", ())))}  # no shell has read the line

@@ -14,19 +14,13 @@ _FIGURES = ("JOBS", "WAIT", "SLOT-H", "GPU-H", "GIB-H", "CPU", "MEM", "TIME", "S
 
 
 @click.command()
-@click.option(
-    "--since",
-    metavar="TIME",
-    help="As 7d (ago), today, 2030-05 or 2030-05-17T08:00. [30 days before the end]",
-)
-@click.option("--until", metavar="TIME", help="The same. A date means its start. [now]")
+@click.option("--since", metavar="TIME", help="7d (ago), today or 2030-05-17T08:00. [30 days before the end]")
+@click.option("--until", metavar="TIME", help="The same. A date or a month (2030-05) means its start. [now]")
 @click.option(
     "--by", type=click.Choice(("user", "project", "queue")), default="user", help="What a row is. [user]"
 )
 @click.option("-u", "--user", default="", metavar="NAME", help="Only this user's jobs.")
-@click.option(
-    "--project", default="", metavar="NAME", help="Only the jobs of this project, and those under it."
-)
+@click.option("--project", default="", metavar="NAME", help="Only this project's jobs, and its subprojects'.")
 @json_option
 def usage(since: str | None, until: str | None, by: str, user: str, project: str, as_json: bool) -> None:
     """Report who used what, and where each stands under fair share.
@@ -57,9 +51,8 @@ def usage(since: str | None, until: str | None, by: str, user: str, project: str
     rows.append(["Total", *_figures(report.total)])
     width = 1 + len(_FIGURES) - 2 * all(use.fair_share is None for use in report.rows)
     click.echo(f"From {span}\n")
-    print_table(
-        (by.upper(), *_FIGURES)[:width], [row[:width] for row in rows], right=_FIGURES, cut=(by.upper(),)
-    )
+    headers = (by.upper(), *_FIGURES)[:width]
+    print_table(headers, [row[:width] for row in rows], right=_FIGURES, cut=headers[:1])
 
 
 def _figures(use: Use) -> list[object]:

@@ -4,32 +4,15 @@ import click
 
 from xce.cli.base import LazyGroup, version_option
 
-MODULES = {
+MODULES = {  # by command, in the order of the help
     "demo": "demo",
-    "up": "local",
-    "down": "local",
-    "submit": "submit",
-    "run": "run",
-    "jobs": "listings",
-    "why": "listings",
-    "story": "control",
-    "wait": "control",
-    "logs": "control",
-    "cancel": "control",
-    "hold": "control",
-    "release": "control",
-    "modify": "control",
-    "signal": "control",
-    "requeue": "control",
-    "hosts": "capacity",
-    "queues": "capacity",
-    "usage": "usage",
-    "simulate": "simulate",
-    "audit": "audit",
-    "tune": "tune",
-    "slurm": "slurm",
-    "controller": "controller",
-    "worker": "worker",
+    **dict.fromkeys(("up", "down"), "local"),
+    **{name: name for name in ("submit", "run")},
+    **dict.fromkeys(("jobs", "why"), "listings"),
+    **dict.fromkeys(("story", "wait", "logs"), "control"),
+    **dict.fromkeys(("cancel", "hold", "release", "modify", "signal", "requeue"), "control"),
+    **dict.fromkeys(("hosts", "queues"), "capacity"),
+    **{name: name for name in ("usage", "simulate", "audit", "tune", "slurm", "controller", "worker")},
 }
 
 

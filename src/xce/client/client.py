@@ -14,22 +14,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from xce.client import values
 from xce.client.cluster import ClusterClient
 from xce.client.outages import Outage, Unreachable
-from xce.client.periods import past_ns
-from xce.client.values import (
-    Duration,
-    JobId,
-    Moment,
-    Path,
-    Size,
-    begin_and_delay_ns,
-    duration_ns,
-    make_launch,
-    parse_id,
-    parse_signal,
-    parse_warning,
-)
+from xce.client.values import Duration, JobId, Moment, Path, Size, duration_ns, past_ns
 from xce.core.model.specs import JobState
 from xce.errors import InputError, XceError
 from xce.options import make_request, parse_array
@@ -58,7 +46,7 @@ class Client(ClusterClient):
 
     def resolve(self, *ids: JobId) -> tuple[int, ...]:
         """Return these ids as numbers."""
-        parsed = (parse_id(each) if isinstance(each, str) else (each, None) for each in ids)
+        parsed = (values.parse_id(each) if isinstance(each, str) else (each, None) for each in ids)
         return tuple(number if index is None else self._task(number, index) for number, index in parsed)
 
     def _task(self, array_id: int, index: int) -> int:
@@ -68,9 +56,8 @@ class Client(ClusterClient):
         if self.jobs(array_id, limit=1)[0].array_id != array_id:
             problem = f"{array_id}_{index} names a task of an array, and {array_id} is not an array"
             raise InputError(problem, about="job")
-        raise XceError(
-            f"array {array_id} has no task {index}; `xce jobs {array_id}` lists its tasks", about="job"
-        )
+        problem = f"array {array_id} has no task {index}; `xce jobs {array_id}` lists its tasks"
+        raise XceError(problem, about="job")
 
     def submit(
         self,
@@ -118,24 +105,21 @@ class Client(ClusterClient):
         An `interactive` job starts nothing, and is for `xce run` to attach to. `amend` may change the
         message before it is sent, for what has no keyword.
         """
-        launch = make_launch(command, script, cwd, env)
+        launch = values.make_launch(command, script, cwd, env)
         if not ignore_scheduler_lines:
             _refuse_scheduler_lines(launch)
         name = (os.fsencode(name) or os.path.basename(launch.argv[0])[:64]).decode(errors="replace")
-        begin_ns, delay_ns = begin_and_delay_ns(begin)
+        begin_ns, delay_ns = values.begin_and_delay_ns(begin)
         indices, throttle = parse_array(array) if array else ((), 0)
-        warning_signal, warning_ns = parse_warning(signal) if signal else (0, 0)
+        warning_signal, warning_ns = values.parse_warning(signal) if signal else (0, 0)
         if output or error:
             from xce.client.outputs import check_output, expand_output
 
             variables = os.environ if env is None else {**os.environ, **env}
-            output, error = (
-                expand_output(os.fsdecode(path), variables, name, lambda: self.user)
-                for path in (output, error)
-            )
-            for pattern in (output, error):
+            paths = [expand_output(path, variables, name, lambda: self.user) for path in (output, error)]
+            for pattern in filter(None, paths):
                 check_output(pattern, os.fsdecode(launch.cwd))
-            launch = replace(launch, output=os.fsencode(output), error=os.fsencode(error))
+            launch = replace(launch, output=os.fsencode(paths[0]), error=os.fsencode(paths[1]))
         request = make_request(
             slots=slots,
             limit_ns=duration_ns(time),
@@ -236,19 +220,16 @@ class Client(ClusterClient):
 
         state, user = state and JobState(state), user or ("*" if ids else self.user)
         if state not in (None, *ACTIVE):
-            raise InputError(
-                f"a job that is {state} has ended; only pending and running ones can be cancelled"
-            )
+            raise InputError(f"a job that is {state} has ended, and cannot be cancelled")
         if queue and queue not in (known := [each.name for each in self.queues().config.queues]):
             from xce.text.wording import suggest
 
             raise InputError(f"there is no queue {queue[:80]!r}; {suggest(queue[:80], known)}")
         one_user = "" if set(user) & set("*?[") else user
+        query = requests.ListJobs(self.resolve(*ids), (state,) if state else ACTIVE, one_user, brief=True)
         found = [
             job.id
-            for job in self.stream_jobs(
-                requests.ListJobs(self.resolve(*ids), (state,) if state else ACTIVE, one_user)
-            )
+            for job in self.stream_jobs(query)
             if fnmatchcase(job.user, user) and (name == job.name or fnmatchcase(job.name, name))
             if queue in ("", *job.queue.split(","))
         ]
@@ -265,7 +246,9 @@ class Client(ClusterClient):
 
     def signal(self, name: str | int, *ids: JobId) -> Changed:
         """Signal running jobs on all their hosts. USR1 and USR2 go only to the processes that handle them."""
-        return self.request(requests.Control("signal", self.resolve(*ids), parse_signal(name)), Changed)
+        return self.request(
+            requests.Control("signal", self.resolve(*ids), values.parse_signal(name)), Changed
+        )
 
     def requeue(self, *ids: JobId) -> Changed:
         """Run jobs again that are running, or have failed. An array's id stands only for its failed tasks."""
@@ -353,12 +336,8 @@ class Client(ClusterClient):
 def _refuse_scheduler_lines(launch: Launch) -> None:
     from xce.client.scripts import parse_script, read_script
 
-    words = list(map(os.fsdecode, launch.argv))
-    script = (
-        parse_script(words[0], launch.script)
-        if launch.script
-        else read_script(words, os.fsdecode(launch.cwd))
-    )
+    words, cwd = list(map(os.fsdecode, launch.argv)), os.fsdecode(launch.cwd)
+    script = parse_script(words[0], launch.script) if launch.script else read_script(words, cwd)
     if script and script.has_lines:
         raise InputError(
             f"{script.name} has scheduler lines, which only `xce submit` reads; submit it with that, "

@@ -7,15 +7,15 @@ need is imported when they are made, because every command's start-up goes throu
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from xce.client.outages import Persistence
-from xce.client.periods import past_ns
-from xce.client.values import Duration, Moment, Path, duration_ns
+from xce.client.values import Duration, Moment, Path, begin_and_delay_ns, duration_ns, past_ns
 from xce.directory import ClusterDirectory
-from xce.errors import XceError
+from xce.errors import InputError, XceError
 from xce.text.units import SECOND_NS
 from xce.wire import requests
 from xce.wire.blocking import PATIENCE_S, BlockingLink
@@ -24,10 +24,10 @@ from xce.wire.requests import HostList, Status
 from xce.wire.route import Route
 
 if TYPE_CHECKING:
-    from xce.client.reservations import Names
     from xce.core.model.config import Config
     from xce.wire.administration import PurgeResult, QueueList, RecordStatus, Reserved, UsageReport
 
+Names = str | Iterable[str]
 _Reply = TypeVar("_Reply", bound=Message)
 
 
@@ -35,9 +35,8 @@ class ClusterClient:
     def __init__(
         self, directory: Path | None = None, credentials: Path | None = None, patience_s: float = PATIENCE_S
     ) -> None:
-        self.route = Route(
-            CLIENT, ClusterDirectory(directory), os.fspath(credentials) if credentials else None
-        )
+        path = os.fspath(credentials) if credentials else None
+        self.route = Route(CLIENT, ClusterDirectory(directory), path)
         self._link = BlockingLink(self.route, patience_s)
         self._persistence = Persistence(self._link)
 
@@ -115,10 +114,22 @@ class ClusterClient:
         note: str = "",
     ) -> Reserved:
         """Set hosts aside. The options are those of `xceadmin reservation add`."""
-        from xce.client.reservations import make_reservation
+        from xce.config.hostnames import HOST_NAMES
+        from xce.config.keys import read_names, read_texts
+        from xce.core.model.config import Reservation
         from xce.wire.administration import Reserve, Reserved
 
-        reservation = make_reservation(name, hosts, start, end, duration, weekly, users, projects, note)
+        if end is not None and duration is not None:
+            raise InputError("give an end or a duration, not both")
+        hosts = _listed(hosts)
+        if "" in map(str.strip, hosts):  # as from a shell variable that is not set
+            raise InputError("the list of hosts is empty; to reserve them all, leave it out")
+        start_ns, end_ns = _moment_ns(start), 0 if end is None else _moment_ns(end)
+        if duration is not None:
+            end_ns = start_ns + duration_ns(duration)
+        when = start_ns, end_ns, read_texts(_listed(weekly))
+        users, projects = (read_names(",".join(_listed(each))) for each in (users, projects))
+        reservation = Reservation(name, HOST_NAMES.read(hosts), *when, users, projects, note)
         return self.request(Reserve(reservation), Reserved)
 
     def unreserve(self, name: str) -> None:
@@ -172,3 +183,12 @@ class ClusterClient:
         from xce.wire.administration import Record, RecordStatus
 
         return self.request(Record(action, name), RecordStatus)
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _moment_ns(moment: Moment) -> int:
+    at_ns, delay_ns = begin_and_delay_ns(moment)
+    return at_ns or time.time_ns() // SECOND_NS * SECOND_NS + delay_ns

@@ -5,11 +5,10 @@ A script may serve several schedulers: a foreign line does no harm if XCE's own 
 
 import re
 from collections.abc import Collection, Sequence
-from typing import Final, NamedTuple
+from typing import Final
 
+from xce.client.scripts import ForeignLine
 from xce.errors import InputError
-
-LINE: Final = r"[ \t]*#((?:PBS|BSUB|MSUB|COBALT|OAR|PJM|HQ|\$|\s?(?i:flux):)(?=[ \t]*-))(.*)"
 
 _MOST_SHOWN: Final = 12
 _REMEDY: Final = "Add the #XCE lines. To do without the rest, remove them or add `#XCE --ignore-foreign`."
@@ -42,12 +41,6 @@ _OPTIONS: Final = {
 }
 
 
-class ForeignLine(NamedTuple):
-    number: int
-    scheduler: str  # the word after `#`
-    text: str  # what follows that
-
-
 def check_covered(
     script: str, lines: Sequence[ForeignLine], given: Collection[str], remedy: str = ""
 ) -> None:
@@ -64,17 +57,10 @@ def check_covered(
             shown = f"  line {line.number}: #{line.scheduler}{line.text[:60]}"
             problems.append(shown if remedy else f"{shown}: {advice}")
     if problems:
-        more = [f"  and {len(problems) - _MOST_SHOWN} more"] * (len(problems) > _MOST_SHOWN)
-        raise InputError(
-            "\n".join(
-                [
-                    f"{script} has lines for another scheduler, and would run without what they ask:",
-                    *problems[:_MOST_SHOWN],
-                    *more,
-                    remedy or _REMEDY,
-                ]
-            )
-        )
+        if len(problems) > _MOST_SHOWN:
+            problems[_MOST_SHOWN:] = [f"  and {len(problems) - _MOST_SHOWN} more"]
+        heading = f"{script} has lines for another scheduler, and would run without what they ask:"
+        raise InputError("\n".join([heading, *problems, remedy or _REMEDY]))
 
 
 def _requests(line: ForeignLine) -> list[str]:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Final
 
+from xce.client.values import Path
 from xce.errors import InputError
 
 _PATTERNS: Final = "%j (the job's id), %A (its array's), %a (its index), %x (its name), %u (its user) or %%"
@@ -16,8 +17,9 @@ _LATER: Final = {"XCE_JOB_ID": "%j", "XCE_ARRAY_ID": "%A", "XCE_ARRAY_INDEX": "%
 _PIECE: Final = r"(?s)^~[^/]*|%[0-9]*.?|\$(?:[A-Za-z0-9_]+|\{[^}]*\}?|[$(])|`"
 
 
-def expand_output(output: str, env: Mapping[str, str], name: str, user: Callable[[], str]) -> str:
+def expand_output(path: Path, env: Mapping[str, str], name: str, user: Callable[[], str]) -> str:
     """Return the pattern that a worker can follow. `env` is the job's environment."""
+    output = os.fsdecode(path)
 
     def expand(match: re.Match[str]) -> str:
         piece = match[0]
@@ -34,9 +36,7 @@ def expand_output(output: str, env: Mapping[str, str], name: str, user: Callable
         elif piece.startswith("~"):
             text = os.path.expanduser(piece)
             if text == piece:
-                raise _refusal(
-                    output, f"begins with {piece}, who is no user here; for a file, write ./{piece}"
-                )
+                raise _refusal(output, f"begins with {piece}, an unknown user; for a file, write ./{piece}")
         elif piece in ("$(", "`"):
             raise _refusal(output, "has a command in it, and no shell reads it")
         elif piece == "$$":
@@ -52,8 +52,6 @@ def expand_output(output: str, env: Mapping[str, str], name: str, user: Callable
 
 def check_output(pattern: str, cwd: str) -> None:
     """Refuse what could not be written, as far as this machine can tell."""
-    if not pattern:
-        return
     known, *later = re.split("%[jAa]", pattern.replace("%%", "\0"))
     path = os.path.join(cwd, known.replace("\0", "%"))
     if os.path.basename(pattern) in ("", ".", "..") or (not later and os.path.isdir(path)):

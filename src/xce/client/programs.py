@@ -2,16 +2,19 @@
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from typing import Final
 
-_SHELL: Final = r"(?:ba|da|z|k|c|tc|fi|a)?sh"
-_INTERPRETER: Final = rf"{_SHELL}|(?:i?python|pypy)[0-9.]*|perl|ruby|Rscript|julia|node|php|lua|octave"
-_WRAPPER: Final = (
-    "env|exec|source|nice|ionice|nohup|time|timeout|stdbuf|setsid|taskset|numactl|mpirun|mpiexec|srun|torchrun"
-    "|uv|poetry|pixi|conda|mamba|micromamba|apptainer|singularity"
-)
+_SHELLS: Final = {"sh", "ash", "bash", "csh", "dash", "fish", "ksh", "tcsh", "zsh"}
+_INTERPRETERS: Final = {
+    *_SHELLS,
+    *("python", "ipython", "pypy", "perl", "ruby", "Rscript", "julia", "node", "php", "lua", "octave"),
+}
+_WRAPPERS: Final = {
+    *("env", "exec", "source", "nice", "ionice", "nohup", "time", "timeout", "stdbuf", "setsid", "taskset"),
+    *("numactl", "mpirun", "mpiexec", "srun", "torchrun"),
+    *("uv", "poetry", "pixi", "conda", "mamba", "micromamba", "apptainer", "singularity"),
+}
 
 
 def find_program(word: str, cwd: str = "") -> str | None:
@@ -30,14 +33,14 @@ def is_text(path: str) -> bool:
 
 def inner_script(command: Sequence[str], cwd: str = "") -> str | None:
     """Return the script of a command like `bash -e job.sh`, `env A=1 ./job.sh` or `uv run fit.py`."""
-    if not re.fullmatch(f"{_INTERPRETER}|{_WRAPPER}", os.path.basename(command[0])):
-        return None
     for at, word in enumerate(command):
         name = os.path.basename(word)
-        if re.fullmatch(_INTERPRETER, name):
-            return _interpreted(name, command[at + 1 :], cwd)
-        if re.fullmatch(_WRAPPER, name):
+        if name.rstrip("0123456789.") in _INTERPRETERS:  # of any version
+            return _interpreted(name in _SHELLS, command[at + 1 :], cwd)
+        if name in _WRAPPERS:
             continue
+        if not at:
+            return None
         program = find_program(word, cwd)
         may_be_value = command[at - 1].startswith("-")
         if is_text(path := program or os.path.join(cwd, word)):
@@ -48,8 +51,7 @@ def inner_script(command: Sequence[str], cwd: str = "") -> str | None:
     return None
 
 
-def _interpreted(interpreter: str, arguments: Sequence[str], cwd: str) -> str | None:
-    is_shell = re.fullmatch(_SHELL, interpreter)
+def _interpreted(is_shell: bool, arguments: Sequence[str], cwd: str) -> str | None:
     previous = ""
     for word in arguments:
         if is_shell and re.fullmatch("-[a-z]*c[a-z]*", previous):
@@ -66,6 +68,8 @@ def _interpreted(interpreter: str, arguments: Sequence[str], cwd: str) -> str | 
 
 
 def _first_of_line(line: str, cwd: str) -> str | None:
+    import shlex
+
     try:
         return inner_script(["env", *shlex.split(re.split(r"[;&|<>\n]", line)[0])], cwd)
     except ValueError:

@@ -8,23 +8,30 @@ lines count. A scheduler line is honoured or refused, unless it is only text, as
 
 import os
 import re
-import shlex
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from xce.client import foreign
-from xce.client.foreign import ForeignLine
+from msgspec import Struct
+from msgspec.structs import replace
+
 from xce.client.programs import find_program, inner_script, is_text
 from xce.errors import InputError
 
 MAX_SCRIPT_BYTES = 1 << 20
+TOO_LONG = "is over the limit of 1 MiB for a job script; call it from a shorter one"
 
 _DIRECTIVE = r"(?i)[ \t]*#XCE(?![\w.]):?(.*)"
 _SLURM = r"([ \t]*)#SBATCH(?!\w)(.*\S.*)"
+_FOREIGN = r"[ \t]*#((?:PBS|BSUB|MSUB|COBALT|OAR|PJM|HQ|\$|\s?(?i:flux):)(?=[ \t]*-))(.*)"
 _HERE_DOCUMENT = r"""(?<!<)<<[-~]?[ \t]*['"\\]?(\w+)"""
 
 
-class JobScript(NamedTuple):
+class ForeignLine(Struct, frozen=True):
+    number: int
+    scheduler: str  # the word after `#`
+    text: str  # what follows that
+
+
+class JobScript(Struct, frozen=True):
     name: str
     text: bytes  # to run in place of the command's first word; empty if the command is run as it is
     directives: list[tuple[int, list[str]]]  # each line's number and words
@@ -46,14 +53,12 @@ def read_script(command: Sequence[str], cwd: str = "") -> JobScript | None:
         unrunnable = not program and (text.startswith(b"#!") or word.endswith(".sh"))
         if unrunnable or script.has_lines:
             if not whole:
-                raise InputError(
-                    f"{word} is over the limit of 1 MiB for a job script; call it from a shorter one"
-                )
+                raise InputError(f"{word} {TOO_LONG}")
             if not text.strip():
                 raise InputError(f"{word} is empty; put the job's commands in it")
             return script
     if inner := inner_script(command, cwd):
-        return parse_script(inner, _read(inner)[0])._replace(text=b"")
+        return replace(parse_script(inner, _read(inner)[0]), text=b"")
     return None
 
 
@@ -71,7 +76,7 @@ def parse_script(name: str, text: bytes) -> JobScript:
             script.directives.append((number, _words(match[1], place)))
         elif match := re.match(_SLURM, line):
             script.slurm.append((number, None if first_command or match[1] else match[2]))
-        elif match := re.match(foreign.LINE, line):
+        elif match := re.match(_FOREIGN, line):
             script.foreign.append(ForeignLine(number, match[1], match[2].rstrip()))
     return script
 
@@ -111,11 +116,11 @@ def _comments(lines: list[str]) -> Iterator[tuple[int, str, int]]:
 
 def _words(line: str, place: str) -> list[str]:
     """Split as a shell does, where only a word that starts with `#` begins a comment."""
+    import shlex
+
     code = re.match(r"""(?:"[^"]*"|'[^']*'|[^#]|(?<=\S)#)*+""", line)
     assert code is not None
     try:
         return shlex.split(code[0])
     except ValueError:
-        raise InputError(
-            f"{place}: a quotation mark is not closed, or the line ends in a backslash"
-        ) from None
+        raise InputError(f"{place}: a quotation mark is not closed, or a backslash ends the line") from None

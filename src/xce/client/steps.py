@@ -8,15 +8,16 @@ import asyncio
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from functools import partial
 from typing import Final
 
 from msgspec import Struct
 
+from xce.client import Client
 from xce.client.streams import Input, Output, Terminal
-from xce.core.model.specs import HostGrant
 from xce.errors import READER_LEFT, InputError, XceError
 from xce.tasks import StepNeeds
 from xce.wire import steps
@@ -26,14 +27,8 @@ from xce.wire.route import Route
 from xce.wire.steps import Conduit, Data, Rank, decode_packet
 from xce.wire.working import Attach, Detach, Frame, Placed
 
-FORWARDED: Final = (
-    signal.SIGINT,
-    signal.SIGTERM,
-    signal.SIGHUP,
-    signal.SIGQUIT,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-)
+_WARNINGS: Final = (signal.SIGUSR1, signal.SIGUSR2)
+_FORWARDED: Final = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, *_WARNINGS)
 MAX_LINE_BYTES: Final = 1 << 16  # of several tasks' output, that is kept together
 QUIET_S: Final = 0.5  # how long a start may take before the wait is explained
 _INSISTING: Final = 3  # signals within as many seconds, after which the client just leaves
@@ -71,21 +66,38 @@ class Interrupted(Exception):
         self.number = number
 
 
-def lay_out(plan: Plan, placed: Placed) -> dict[str, list[Rank]]:
+@contextmanager
+def attending(job_id: int, is_own: bool) -> Iterator[None]:
+    """If the block fails or is interrupted, cancel a job that was submitted for it."""
+    try:
+        yield
+    except (Interrupted, KeyboardInterrupt, XceError, OSError) as error:
+        if is_own:
+            with suppress(XceError), Client(patience_s=0) as impatient:
+                impatient.cancel(job_id)
+        if isinstance(error, Interrupted):
+            raise SystemExit(128 + error.number) from None
+        raise
+
+
+def mark_as_step_client(job_id: int) -> None:
+    """Inside the job, take the process name by which its keeper tells a step's client from its programs."""
+    if str(job_id) == os.environ.get("XCE_JOB_ID"):
+        with open("/proc/self/comm", "w") as file:
+            file.write(steps.STEP_CLIENT)
+
+
+def _lay_out(plan: Plan, placed: Placed) -> dict[str, list[Rank]]:
     """Return each host's tasks."""
     names = [share.host for share in placed.shares]
     if plan.host and plan.host not in names:
-        raise InputError(
-            f"job {plan.job_id} is not on {plan.host[:80]}; its hosts are {', '.join(names[:20])}"
-        )
-    shares = [share for share in placed.shares if plan.host in ("", share.host)]
-
-    def count(share: HostGrant) -> int:
-        return {Each.SLOT: share.slots, Each.GPU: len(share.gpus)}.get(plan.each, 1)
-
-    counts = {
-        share.host: count(share) for share in shares[: 1 if plan.each is Each.JOB else None] if count(share)
-    }
+        known = ", ".join(names[:20])
+        raise InputError(f"job {plan.job_id} is not on {plan.host[:80]}; its hosts are {known}")
+    counts: dict[str, int] = {}
+    for share in placed.shares:
+        tasks = {Each.SLOT: share.slots, Each.GPU: len(share.gpus)}.get(plan.each, 1)
+        if tasks and plan.host in ("", share.host) and not (counts and plan.each is Each.JOB):
+            counts[share.host] = tasks
     if not counts:
         raise InputError(f"job {plan.job_id} has no GPU, so there is no task to start for each")
     layout: dict[str, list[Rank]] = {}
@@ -126,7 +138,7 @@ class Step:
         loop = asyncio.get_running_loop()
         self._over: asyncio.Future[None] = loop.create_future()
         self._input, self._output = Input(self._send_input, self._plan.input), Output(self._output_broke)
-        for number in FORWARDED:
+        for number in _FORWARDED:
             if signal.getsignal(number) is not signal.SIG_IGN:
                 loop.add_signal_handler(number, self._forward, number)
         loop.add_signal_handler(signal.SIGWINCH, self._resize)
@@ -189,7 +201,7 @@ class Step:
 
     def _lay_out(self, placed: Placed) -> dict[str, list[Rank]] | None:
         """Return each host's tasks, or None to go on waiting."""
-        return lay_out(self._plan, placed)
+        return _lay_out(self._plan, placed)
 
     def _open(self, conduit: Conduit, ranks: list[Rank]) -> None:
         conduit.send(steps.Open(self._plan.launch, ranks, self._terminal.size() if self._terminal else None))
@@ -222,10 +234,8 @@ class Step:
         self._resume_input()
 
     def _reading(self) -> list[Conduit]:
-        return [
-            self._conduits[host]
-            for host in {self._left[rank] for rank in self._readers if rank in self._left}
-        ]
+        hosts = {self._left[rank] for rank in self._readers if rank in self._left}
+        return [self._conduits[host] for host in hosts]
 
     def _resume_input(self) -> None:
         reading = self._reading() if self._begun and self._input.is_paused else []
@@ -281,8 +291,7 @@ class Step:
 
     def _send_input(self, data: bytes) -> None:
         if self._terminal and not data:
-            data = b"\x04"  # a terminal has no end, but this key ends what reads it
-            self._first.send(Data(0, 0, data))
+            self._first.send(Data(0, 0, b"\x04"))  # a terminal has no end, but Ctrl-D ends what reads it
             return
         for conduit in self._reading():
             conduit.send(Data(0, 0, data))
@@ -301,7 +310,7 @@ class Step:
     def _forward(self, number: int) -> None:
         now = time.monotonic()
         self._signalled_at = [at for at in self._signalled_at if now - at < _INSISTING] + [now]
-        is_warning = number in (signal.SIGUSR1, signal.SIGUSR2)
+        is_warning = number in _WARNINGS
         if not is_warning and (not self._left or len(self._signalled_at) >= _INSISTING):
             self._end(Interrupted(number))
         elif self._terminal and not is_warning:

@@ -35,9 +35,7 @@ class Input:
             _ensure_started(self._thread)
 
     def _read(self) -> None:
-        signal.pthread_sigmask(
-            signal.SIG_BLOCK, [signal.SIGTTIN]
-        )  # in the background, a terminal is at its end
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])  # a read from the background then fails
         data = b"."
         while data and self._wanted.wait():
             self._wanted.clear()

@@ -3,14 +3,13 @@
 import os
 import re
 import resource
-import signal
 import time
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from xce.errors import InputError
 from xce.text.times import epoch_ns, parse_time
-from xce.text.units import MAX_DURATION_NS, MINUTE_NS, SECOND_NS, parse_duration
+from xce.text.units import DAY_NS, MAX_DURATION_NS, MINUTE_NS, SECOND_NS, parse_duration
 from xce.wire.messages import Launch
 
 Path = str | os.PathLike[str]
@@ -23,6 +22,7 @@ Size = str | int  # "4G", or MiB
 # kill a long or large job, so only its absence is passed on.
 _OWN_LIMITS = ("stack", "nofile", "core")
 _CAPS = ("as", "cpu", "data", "fsize", "memlock", "nproc")
+_NO_LIMIT = -1
 
 
 def parse_id(text: str) -> tuple[int, int | None]:
@@ -35,6 +35,8 @@ def parse_id(text: str) -> tuple[int, int | None]:
 
 def parse_signal(name: str | int) -> int:
     """Read `USR1`, `sigusr1` or `10`."""
+    import signal  # slow to import, and few commands need it
+
     word = str(name).strip().upper().removeprefix("SIG") if isinstance(name, str) else f"{name:d}"
     number = int(word) if re.fullmatch("[0-9]{1,3}", word) else signal.Signals.__members__.get(f"SIG{word}")
     if number is None or number not in signal.valid_signals():
@@ -44,6 +46,8 @@ def parse_signal(name: str | int) -> int:
 
 def parse_warning(text: str) -> tuple[int, int]:
     """Read `USR1@5m`, and return the signal and how long before the end it comes."""
+    import signal
+
     name, at, lead = text.partition("@")
     number, lead_ns = parse_signal(name), parse_duration(lead) if at else MINUTE_NS
     if number in (signal.SIGKILL, signal.SIGSTOP) or not lead_ns:
@@ -74,6 +78,30 @@ def begin_and_delay_ns(moment: Moment | None) -> tuple[int, int]:
     return parse_time(text, time.time_ns()), 0
 
 
+def past_ns(moment: Moment | None) -> int:
+    """Return the moment meant by `7d` (ago), `today`, `18:00` (the last one) or a date; for None, 0."""
+    if moment is None:
+        return 0
+    if isinstance(moment, datetime):
+        return max(1, epoch_ns(moment))
+    now_ns = time.time_ns()
+    if isinstance(moment, timedelta):
+        return now_ns - duration_ns(moment)
+    text = moment.strip().lower() if isinstance(moment, str) else f"{moment:f}"
+    if text in ("today", "yesterday"):
+        text = str(date.today() - timedelta(days=text == "yesterday"))
+    try:
+        if ago := re.fullmatch(r"(?:now *)?-? *([\d.]+ *[a-z][\w. ]*?)(?: ago)?", text):
+            return now_ns - duration_ns(ago[1])
+        is_clock = re.fullmatch(r"[\d:]+:\d+", text)
+        text += "-01" * bool(re.fullmatch(r"\d{4}-\d\d", text))
+        return max(1, parse_time(text, now_ns - DAY_NS if is_clock else now_ns))
+    except InputError:
+        raise InputError(
+            f"{str(moment)[:40]!r} is not a time; write it as 7d (ago), today, 08:00 or 2030-05-17T18:00"
+        ) from None
+
+
 def make_launch(
     command: Sequence[Path], script: bytes, cwd: Path | None, env: Mapping[str, str] | None
 ) -> Launch:
@@ -84,27 +112,21 @@ def make_launch(
         directory = os.getcwdb() if cwd is None else os.fsencode(os.path.abspath(cwd))
     except FileNotFoundError:
         raise InputError("the working directory has been deleted; change to one that exists") from None
-    variables = (
-        os.environb.items()
-        if env is None
-        else [(os.fsencode(name), os.fsencode(value)) for name, value in env.items()]
-    )
-    if env is not None and any(b"=" in name or b"\0" in name + value for name, value in variables):
+    variables = os.environb if env is None else {os.fsencode(name): os.fsencode(env[name]) for name in env}
+    if env is not None and any(b"=" in name or b"\0" in name + value for name, value in variables.items()):
         raise InputError("an environment variable holds a NUL character, or its name holds `=`")
     umask = os.umask(0o077)
     os.umask(umask)
-    environment = b"\0".join(map(b"=".join, variables))
+    environment = b"\0".join(map(b"=".join, variables.items()))
     argv = tuple(map(os.fsencode, command))
     return Launch(argv, directory, environment, script, umask=umask, limits=_soft_limits())
 
 
 def _soft_limits() -> dict[str, int]:
-    soft = {
-        name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0]
-        for name in _OWN_LIMITS + _CAPS
-    }
-    return {
-        name: -1 if limit == resource.RLIM_INFINITY else limit
-        for name, limit in soft.items()
-        if name in _OWN_LIMITS or limit == resource.RLIM_INFINITY
-    }
+    own = {name: soft_limit(name) for name in _OWN_LIMITS}
+    return own | {name: _NO_LIMIT for name in _CAPS if soft_limit(name) == _NO_LIMIT}
+
+
+def soft_limit(name: str) -> int:
+    limit = resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0]
+    return _NO_LIMIT if limit == resource.RLIM_INFINITY else limit

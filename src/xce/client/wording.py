@@ -17,8 +17,8 @@ _ENDINGS = {
 
 
 def describe_state(job: JobInfo) -> str:
-    words = [f"Job {job.id} ({full_name(job)})"]
-    reason = job.reason
+    name = f"{job.name}[{job.index}]" if job.array_id else job.name
+    words, reason = [f"Job {job.id} ({name})"], job.reason
     if job.state is JobState.PENDING:
         words.append("is pending")
     elif job.state is JobState.RUNNING:
@@ -34,7 +34,3 @@ def describe_state(job: JobInfo) -> str:
         ran = f"after {format_duration(job.end_ns - job.start_ns)}"
         words.append(ran if job.start_ns else "before it started")
     return " ".join(words) + (f": {reason}." if reason else ".")
-
-
-def full_name(job: JobInfo) -> str:
-    return f"{job.name}[{job.index}]" if job.array_id else job.name
