@@ -36,13 +36,14 @@ def field_table():
         names, _, *letter = text.split(" ")
         return " %".join([names, *letter])
 
-    unset = [field for field in dict.fromkeys(squeue.BY_NAME.values()) if field not in FIELDS]
     lists = {
-        "`squeue -O`, and `-o`": [spelled(field.squeue) for field in FIELDS if field.squeue],
-        "The same, as for a job that does not ask for it": [spelled(field.squeue) for field in unset],
+        "`squeue -O`, and `-o`": [spelled(field.spelling) for field in FIELDS if field.spelling],
+        "The same, as for a job that does not ask for it": [
+            spelled(field.spelling) for field in squeue.UNSET
+        ],
         "`sacct -o`": [name for name, field in sacct.BY_NAME.items() if field in FIELDS],
-        "The same, empty": [each.split()[0] for each in sacct.UNSET],
-        "The same, empty with a warning: not measured": [each.split()[0] for each in sacct.UNMEASURED],
+        "The same, empty": sacct.UNSET,
+        "The same, empty with a warning: not measured": sacct.UNMEASURED,
         "`sinfo -O`, and `-o`": [spelled(field.spelling) for field in sinfo.FIELDS],
         "`scontrol show`": records.ENTITIES,
         "`scontrol update JobId=ID`": scontrol.JOB_KEYS,

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.waiting import wait_until
-from xce.text.units import MINUTE_NS
+from xce.text.units import MAX_DURATION_NS, MINUTE_NS
 
 WAITING = "until [ -e go ]; do sleep 0.02; done"
 
@@ -101,6 +101,21 @@ def test_a_scripts_lines_come_after_the_variables_and_the_command_line(sbatch, c
 def test_a_script_whose_lines_would_be_lost_is_refused(sbatch, script, words, status):
     Path("job.sh").write_bytes(script.encode())
     assert words in sbatch("job.sh", status=status)
+
+
+def test_a_job_that_asks_for_no_time_limit_does_not_get_its_queues_default(sbatch, client, shell):
+    asked, updated = sbatch("-H -t 0 --wrap true"), sbatch("-H -t 5 --wrap true")
+    shell(f"scontrol update job={updated} timelimit=unlimited")
+    client.release(running := sbatch("-H -t unlimited --wrap", WAITING))
+    sbatch("-H -t 0 -p batch,short --wrap true")
+    wait_until(lambda: client.job(running).state == "running")
+    assert shell("squeue -h -S i -o %l").stdout.split() == [*["UNLIMITED"] * 3, "30:00"]
+    assert client.job(asked).limit_ns == client.job(running).limit_ns == MAX_DURATION_NS
+
+
+def test_a_job_with_no_qos_is_told_that_it_has_normal(sbatch):
+    sbatch("-W -o out --wrap", "echo $SLURM_JOB_QOS; srun printenv SLURM_JOB_QOS")
+    assert text("out") == "normal\nnormal\n"
 
 
 def test_verbose_tells_the_request_and_not_the_environment(sbatch):

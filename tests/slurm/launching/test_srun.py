@@ -150,3 +150,14 @@ def test_mpirun_starts_its_daemons_through_srun(sbatch):
     mpirun = f"mpirun --allow-run-as-root --bind-to none {settings}"
     sbatch("-W -o out -e err -w n2 -n3 --wrap", f"{mpirun} printenv SLURM_STEP_ID")
     assert Path("out").read_text().split() == ["0"] * 3
+
+
+def test_a_step_that_cannot_find_the_cluster_does_not_blame_the_job_id(shell, tmp_path):
+    said = shell(f"XCE_DIR={tmp_path}/none srun --jobid=7 true", status=1).stderr
+    assert f"job 7: no cluster is running in {tmp_path}/none" in said
+
+
+def test_what_a_job_used_goes_with_its_step_if_that_is_all_it_ran(shell):
+    shell(f"srun -J alone {sys.executable} -c 'sum(range(1_000_000))'")
+    job, step = shell("sacct -nP --name alone -o totalcpu").stdout.split()
+    assert job == step != "00:00:00"

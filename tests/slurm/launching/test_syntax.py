@@ -8,7 +8,7 @@ import pytest
 from xce.errors import XceError
 from xce.slurm import values
 from xce.slurm.commands import COMMANDS, amounts
-from xce.slurm.commands.job_options import from_environment, layered, syntax_of
+from xce.slurm.commands.job_options import layered, syntax_of
 from xce.slurm.commands.link import link
 from xce.slurm.commands.program import Failure
 from xce.slurm.commands.syntax import Option, Syntax
@@ -30,7 +30,7 @@ def test_options_are_read_as_getopt_long_reads_them(sbatch):
 
 
 def test_a_command_that_runs_none_takes_options_after_other_words():
-    line = Syntax("scancel", "", [Option("-u --user=NAME")]).parse(["7", "-uada", "--", "-8"])
+    line = Syntax("scancel", "", Option("-u --user=NAME")).parse(["7", "-uada", "--", "-8"])
     assert line == ([("user", "ada")], ["7", "-8"])
 
 
@@ -53,7 +53,7 @@ def test_bad_usage_is_told_as_slurm_tells_it(sbatch, word, complaint):
 
 def test_an_option_is_ignored_with_one_warning_or_refused_by_name(sbatch, capsys):
     assert sbatch.parse(["--hint=a", "--hin=b"]).given == []
-    assert from_environment(sbatch, {"SBATCH_HINT": "c"}) == {}
+    assert sbatch.from_environment({"SBATCH_HINT": "c"}) == {}
     assert capsys.readouterr().err.count("sbatch: warning: --hint is ignored") == 1
     with pytest.raises(Failure, match="--container is not supported"):
         sbatch.parse(["--conta=x"])
@@ -61,7 +61,7 @@ def test_an_option_is_ignored_with_one_warning_or_refused_by_name(sbatch, capsys
 
 def test_later_layers_replace_what_they_exclude(sbatch):
     env = {"SBATCH_TIMELIMIT": "5", "SBATCH_MEM_PER_CPU": "1", "SBATCH_REQUEUE": "", "SBATCH_WAIT": "no"}
-    merged = layered({"mem": "2", "time": "1"}, from_environment(sbatch, env), {"no-requeue": ""})
+    merged = layered({"mem": "2", "time": "1"}, sbatch.from_environment(env), {"no-requeue": ""})
     assert merged == {"time": "5", "mem-per-cpu": "1", "no-requeue": ""}
     with pytest.raises(Failure, match="mutually exclusive"):
         layered({"mem": "2", "mem-per-gpu": "1"})

@@ -12,7 +12,13 @@ from xce.wire.administration import SetHost
 from xce.wire.requests import Wait
 
 ME = getpass.getuser()
-EVERY_FIELD = (f"squeue -t all -O {','.join(f'{name}:|' for name in squeue.BY_NAME)}", "sacct -aDP -o all")
+
+
+def every_name(command):
+    return ",".join(f"{key}:|" for key in command.KNOWN if len(key) > 1)
+
+
+EVERY_FIELD = (f"squeue -t all -O {every_name(squeue)}", "sacct -aDP -o all")
 
 
 def test_another_user_sees_no_command_path_label_or_step(cluster, slurm):
@@ -35,7 +41,7 @@ def test_every_field_has_a_cell_for_every_kind_of_job(cluster, slurm):
     running, _ = cluster.start_waiting(slots=2, resreq="span[hosts=2] rusage[mem=1G, matlab=2]")
     cluster.submit("true", indices=(1, 2, 5), after=(running,), queue="batch,short")
     cluster.cancel(cluster.submit("true", held=True))
-    nodes = f"sinfo -N -O {','.join(f'{name}:|' for name in sinfo.BY_NAME)}"
+    nodes = f"sinfo -N -O {every_name(sinfo)}"
     people = [f"sacctmgr -sP show {what} 'format={','.join(sacctmgr.WIDTHS)}'" for what in ("user", "qos")]
     for line in (*EVERY_FIELD, nodes, *people, f"sshare -aP -o {','.join(sshare.WIDTHS)}"):
         header, *rows = slurm(line).splitlines()

@@ -8,4 +8,5 @@ COMMANDS = (
     *("sacctmgr", "sshare", "sprio"),
 )
 CLUSTER = "xce"  # its name, wherever Slurm has one
+NORMAL = "normal"  # the QOS that Slurm always has
 VERSION = "22.05.8"  # the Slurm that they behave like

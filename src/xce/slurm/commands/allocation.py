@@ -49,10 +49,8 @@ class Allocation(Step):
         try:
             self._child = subprocess.Popen(launch.argv, cwd=launch.cwd, env=self._env, close_fds=False)
         except OSError as error:
-            say(
-                "salloc",
-                f'error: Unable to run "{os.fsdecode(error.filename or launch.argv[0])}": {error.strerror}',
-            )
+            program = os.fsdecode(error.filename or launch.argv[0])
+            say("salloc", f'error: Unable to run "{program}": {error.strerror}')
             self._relinquish(1)
         else:
             loop.add_signal_handler(signal.SIGCHLD, self._look)

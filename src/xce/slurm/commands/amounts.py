@@ -4,13 +4,19 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta
+from time import time as now_s
+from typing import TYPE_CHECKING
 
 from xce.client.values import parse_signal
 from xce.core.model.specs import NEVER
 from xce.errors import InputError
 from xce.slurm.commands.program import Failure
-from xce.text.units import MINUTE_NS, SECOND_NS
+from xce.text.units import MAX_DURATION_NS, MINUTE_NS, SECOND_NS
 
+if TYPE_CHECKING:
+    from xce.core.model.config import Config
+
+BAD_GRES = "Invalid generic resource (gres) specification"
 _UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 _HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _SECONDS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
@@ -50,6 +56,14 @@ def limit_ns(text: str) -> int:
     return -(-duration_ns(text) // MINUTE_NS) * MINUTE_NS
 
 
+def unlimited_ns(config: "Config", queues: str) -> int:
+    """Return the limit of a job that asks for none. To XCE, 0 would mean its queue's default."""
+    named = [each for each in config.queues if each.name in queues.split(",")] or config.queues[:1]
+    if not any(each.default_time_ns for each in named):
+        return 0
+    return min(each.max_time_ns or MAX_DURATION_NS for each in named)
+
+
 def size_mib(options: Mapping[str, str], name: str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,12})(?:([kmgt])b?)?", options.get(name, "0").lower())):
         raise invalid(name)
@@ -60,7 +74,7 @@ def resource(text: str) -> tuple[str, str, int]:
     """Read `NAME[:MODEL][:COUNT]`."""
     match = re.fullmatch(r"(?:gres[:/])?(\w+)(?::([\w.+-]+?))??(?:[:=]([0-9]{1,9})([kmgtKMGT]?))?", text)
     if not match:
-        raise Failure("Invalid generic resource (gres) specification")
+        raise Failure(BAD_GRES)
     return match[1], match[2] or "", int(match[3] or 1) * _UNITS[(match[4] or "").lower()]
 
 
@@ -69,7 +83,7 @@ def hosts(text: str) -> list[str]:
     from xce.config.hostnames import expand_hosts
 
     if "/" in text:
-        with open(os.path.abspath(text), errors="replace") as file:
+        with open(text, errors="replace") as file:
             text = ",".join(re.sub("#.*", "", file.read(1 << 20)).split())
     return expand_hosts(text) if text else []
 
@@ -109,11 +123,7 @@ def moment(text: str, name: str = "begin", past: bool = False) -> datetime | tim
 
 def moment_ns(text: str, past: bool = False) -> int:
     found = moment(text, past=past)
-    seconds = (
-        found.timestamp()
-        if isinstance(found, datetime)
-        else datetime.now().timestamp() + found.total_seconds()
-    )
+    seconds = found.timestamp() if isinstance(found, datetime) else now_s() + found.total_seconds()
     return min(max(0, int(seconds)) * SECOND_NS, NEVER - 1)
 
 

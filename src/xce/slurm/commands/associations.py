@@ -1,15 +1,12 @@
 """Projects and their users as Slurm's tree of accounts and associations, for `sacctmgr` and `sshare`."""
 
-import grp
-import pwd
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
 from xce.core.model.admission import Admission, Member
-from xce.core.model.config import ProjectConfig, ProjectTree
-from xce.slurm.commands.site import Site, group_of
+from xce.core.model.config import ProjectConfig
+from xce.slurm.commands.site import Site
+from xce.slurm.commands.users import groups_of, members_of
 
 ROOT = "root"
 
@@ -26,6 +23,11 @@ class Association(NamedTuple):
     default_qos: str
     is_default: bool = False
 
+    @property
+    def above(self) -> str:
+        """The account that it is directly under."""
+        return self.parent or self.account
+
 
 def associations(site: Site, also: frozenset[tuple[str, str]] = frozenset()) -> list[Association]:
     """Return them depth first. The users are those that the config names, the caller, and `also`.
@@ -33,9 +35,9 @@ def associations(site: Site, also: frozenset[tuple[str, str]] = frozenset()) -> 
     A project `account/user` is that user's association, with limits of its own.
     """
     config = site.config
-    tree, admission = ProjectTree(config), Admission(config)
+    tree, admission = site.projects, Admission(config)
     named = {user for each in tree.rules.values() for user in _named_in(each)} | {site.user}
-    members = {name: Member(name, _groups_of(name)) for name in sorted(named)}
+    members = {name: Member(name, groups_of(name)) for name in sorted(named)}
     every_qos = (*site.implied_qos, *(each.name for each in config.qos))
     below: dict[str, list[ProjectConfig]] = {}
     for rules in sorted(tree.rules.values(), key=lambda each: each.name):
@@ -67,16 +69,14 @@ def associations(site: Site, also: frozenset[tuple[str, str]] = frozenset()) -> 
         if rules.name != ROOT:
             yield make(rules, rules.name, "", depth)
         children = [*below.get(rules.name, ()), *(below.get("", ()) if rules.name == ROOT else ())]
-        personal = {
-            each.name.rpartition("/")[2]: each for each in children if each.name.startswith(f"{rules.name}/")
-        }
-        users = (
-            users_of(rules) if rules.name in tree.rules else {user for project, user in also if not project}
-        )
+        own = f"{rules.name}/"
+        personal = {each.name.rpartition("/")[2]: each for each in children if each.name.startswith(own)}
+        without_project = {user for project, user in also if not project}
+        users = users_of(rules) if rules.name in tree.rules else without_project
         for user in sorted(users | personal.keys()):
             yield make(personal.get(user, rules), rules.name, user, depth + 1)
         for child in children:
-            if child not in personal.values() and child.name != ROOT:
+            if not child.name.startswith(own) and child.name != ROOT:
                 yield from walk(child, depth + 1)
 
     top = tree.rules.get(ROOT, ProjectConfig(ROOT))
@@ -85,19 +85,4 @@ def associations(site: Site, also: frozenset[tuple[str, str]] = frozenset()) -> 
 
 def _named_in(rules: ProjectConfig) -> Iterator[str]:
     for name in (*rules.users, *rules.default_for, *rules.user_priority):
-        yield from _members_of(name[1:]) if name.startswith("@") else [name]
-
-
-@cache
-def _members_of(group: str) -> list[str]:
-    with suppress(KeyError):
-        entry = grp.getgrnam(group)
-        return [*entry.gr_mem, *(each.pw_name for each in pwd.getpwall() if each.pw_gid == entry.gr_gid)]
-    return []
-
-
-def _groups_of(user: str) -> frozenset[str]:
-    return frozenset([group_of(user), *(each.gr_name for each in _groups() if user in each.gr_mem)])
-
-
-_groups = cache(grp.getgrall)
+        yield from members_of(name[1:]) if name.startswith("@") else [name]

@@ -15,15 +15,14 @@ from xce.client.scripts import JobScript
 from xce.options import parse_array
 from xce.slurm import variables
 from xce.slurm.commands import amounts, environment
-from xce.slurm.commands.job_options import GPUS, MEMORY, Options, from_environment, layered, syntax_of
+from xce.slurm.commands.job_options import GPUS, MEMORY, NO_COMPONENTS, layered, syntax_of
 from xce.slurm.commands.link import for_login_shell, is_stand_in
 from xce.slurm.commands.program import Failure, Rejected
 from xce.slurm.commands.submission import NewJob
-from xce.slurm.commands.syntax import Syntax
+from xce.slurm.commands.syntax import Options, Syntax
 
 USAGE: Final = "[OPTIONS] [SCRIPT [ARGUMENTS]]"
 NO_INDEX: Final = 4_294_967_294  # what %a is outside an array
-NO_COMPONENTS: Final = "heterogeneous jobs are not supported by XCE; submit each component as a job"
 
 # By `xce submit`'s name for an option, the options of sbatch that it takes the place of.
 COUNTERPARTS: Final = {
@@ -42,10 +41,6 @@ COUNTERPARTS: Final = {
 
 # These read alike, so the variables and file names of the job can follow them.
 _PASSED_ON: Final = {"cwd": "chdir", "name": "job-name", "array": "array", "queue": "partition"}
-
-
-def new_syntax() -> Syntax:
-    return syntax_of("sbatch", USAGE)
 
 
 def directives(syntax: Syntax, script: JobScript) -> Options:
@@ -90,24 +85,23 @@ def as_sbatch_would(
     `given` names its options, and `added` has its `--env`. A script that gives a `#XCE` option in place of
     each of Slurm's serves both schedulers, and is not a job of Slurm's kind.
     """
-    syntax = new_syntax()
+    syntax = syntax_of("sbatch", USAGE)
     syntax.warn = warn
     try:
         own = directives(syntax, script)
         if script.directives and _without(own, given) in ({}, {"nodes": "1"}):
             check_covered(script.name, script.foreign, given)
             return keywords, {}
-        options = layered(own, from_environment(syntax, os.environ))
+        options = layered(own, syntax.from_environment())
         options = _without(options, set(given) - {"after", "resreq"})  # these add up
         if "test-only" in options:
             raise Failure("--test-only is for sbatch")
         check_others(script, options, given)
         options |= {name: keywords[key] for key, name in _PASSED_ON.items() if keywords.get(key)}
-        job = batch_job(syntax, options, client, script, os.path.abspath(script.name), given)
+        job = batch_job(syntax, options, client, script, os.path.abspath(script.name), list(given))
     except (Failure, Rejected) as error:
-        cause = (
-            error.words if isinstance(error, Rejected) else str(error).removeprefix("sbatch: ").split("\n")[0]
-        )
+        first_line = str(error).removeprefix("sbatch: ").split("\n")[0]
+        cause = error.words if isinstance(error, Rejected) else first_line
         raise InputError(f"{script.name}, in its #SBATCH lines: {cause}") from None
     if re.search(rb"(?m)^[^#\n]*\bsrun\b", script.text) and not is_stand_in(find_program("srun") or ""):
         warn(f"{script.name} calls srun, and XCE's is not on the PATH; `xce slurm link FOLDER` writes it")
@@ -130,12 +124,7 @@ def _without(options: Options, given: Collection[str]) -> Options:
 
 
 def batch_job(
-    syntax: Syntax,
-    options: Options,
-    client: Client,
-    script: JobScript,
-    path: str,
-    given: Collection[str] = (),
+    syntax: Syntax, options: Options, client: Client, script: JobScript, path: str, given: Sequence[str] = ()
 ) -> NewJob:
     """`given` names the options of `xce submit` that will be passed along with the job's keywords."""
     job = NewJob(syntax, options, client, os.path.basename(script.name), path)

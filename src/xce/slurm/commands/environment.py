@@ -2,15 +2,18 @@
 
 import os
 import re
-import resource
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Final
 
+from xce.client.programs import find_program
+from xce.client.values import soft_limit
 from xce.slurm import variables
-from xce.slurm.commands import CLUSTER
-from xce.slurm.commands.job_options import Options
+from xce.slurm.commands import CLUSTER, NORMAL
 from xce.slurm.commands.program import Failure
 from xce.slurm.commands.resources import Resources
+from xce.slurm.commands.syntax import Options
+from xce.slurm.commands.users import account_of
 
 _WAYS_IN: Final = ("XCE_DIR", "XCE_CREDENTIALS", "XDG_STATE_HOME")  # or srun would not find the cluster
 _LOGIN_S: Final = 10
@@ -50,6 +53,7 @@ def for_new_job(env: Mapping[str, str], options: Options, asked: Resources, name
         | variables.named(
             CLUSTER_NAME=CLUSTER,
             JOB_NAME=name,
+            JOB_QOS=NORMAL,  # unless it turns out to have one
             SUBMIT_DIR=os.getcwd(),
             SUBMIT_HOST=os.uname().nodename,
             NTASKS=tasks,
@@ -78,7 +82,7 @@ def propagated(text: str) -> dict[str, int]:
     names = {"": _LIMITS, "all": _LIMITS, "none": ()}.get(text.lower(), text.lower().split(","))
     if unknown := set(names).difference(_LIMITS):
         raise Failure(f"--propagate={min(unknown).upper()[:40]} is not valid.")
-    return {name: resource.getrlimit(getattr(resource, f"RLIMIT_{name.upper()}"))[0] for name in names}
+    return {name: soft_limit(name) for name in names}
 
 
 def _read_file(name: str) -> dict[str, str]:
@@ -93,14 +97,10 @@ def _parse(entries: bytes) -> dict[str, str]:
 
 def _login_environment() -> dict[str, str]:
     """Return what the user's shell has after logging in here, with the stand-ins first on its PATH."""
-    import pwd
     import subprocess
-    from contextlib import suppress
-    from shutil import which
 
     env = {name: os.environ[name] for name in ("HOME", "USER", "LOGNAME", "SHELL") if name in os.environ}
-    with suppress(KeyError):
-        account = pwd.getpwuid(os.getuid())
+    if account := account_of(str(os.getuid())):
         env = {"HOME": account.pw_dir, "SHELL": account.pw_shell} | env
         env = dict.fromkeys(("USER", "LOGNAME"), account.pw_name) | env
     env["PATH"] = "/usr/local/bin:/usr/bin:/bin"
@@ -116,6 +116,6 @@ def _login_environment() -> dict[str, str]:
             start_new_session=True,
         ).stdout
         env |= _parse(printed.partition(b"\0")[2])
-    if srun := which("srun"):
+    if srun := find_program("srun"):
         env["PATH"] = f"{os.path.dirname(os.path.abspath(srun))}:{env['PATH']}"
     return env

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from xce.client import JobInfo, JobState
 from xce.core.model.specs import WHOLE
-from xce.slurm.commands import CLUSTER
-from xce.slurm.commands.site import Row, gid_of, group_of, uid_of
+from xce.slurm.commands import CLUSTER, layout
+from xce.slurm.commands.rows import Row
 from xce.slurm.commands.states import CODES, reason_of, state_of
+from xce.slurm.commands.users import gid_of, group_of, uid_of
 from xce.text.hosts import host_list
-from xce.text.units import MINUTE_NS, SECOND_NS
+from xce.text.units import MAX_DURATION_NS, MINUTE_NS, SECOND_NS
 
 if TYPE_CHECKING:
     from xce.core.model.config import QueueConfig
@@ -26,17 +27,31 @@ Kind = Literal["plain", "text", "moment", "span", "seconds", "limit", "cpu", "si
 MOST_PRIORITY = (1 << 32) - 1
 MEMORY = re.compile(r"(?i)(rusage *\[[^\]]*?\bmem *= *)([\w.]+)( */ *slot)?")  # in a requirement
 _WAITS = {"after": "afterok", "after_any": "afterany", "after_fail": "afternotok", "after_each": "aftercorr"}
+_PEAKS = ("MaxRSS", "MinCPU")  # sacct also tells on which host, and in which task
 _OUT_OF_MEMORY = 125  # what Slurm gives in place of a signal
 
 
 class Field(NamedTuple):
-    squeue: str  # its names for -O, joined by /; its header; its letters for -o
+    spelling: str  # squeue's: its names for -O, joined by /; its header; its letters for -o
     sacct: str  # its name, and its width; "job" if steps do not have it, and "step" if only they do
     kind: Kind
     read: Callable[[Row], Any]
     needs: Literal["", "own", "details", "past", "priority"] = ""  # "own": it differs among siblings
     order: Callable[[Row], Any] | None = None
     extra: str = ""  # the one detail that it needs, which a brief listing can have
+
+
+def styles(span: Callable[[int], str], unknown: str, unit: str = "") -> dict[str, Callable[[Any], str]]:
+    """Return how to write each kind, given how to write a length of time, a missing moment and a size."""
+    return {
+        "plain": str,
+        "text": lambda text: text or "(null)",
+        "moment": lambda at_ns: layout.moment(at_ns) if at_ns else unknown,
+        "span": span,
+        "limit": lambda length_ns: span(length_ns) if length_ns else "UNLIMITED",
+        "size": lambda mib: layout.size(mib, unit),
+        "tres": lambda amounts: layout.tres(amounts, unit),
+    }
 
 
 def label(row: Row) -> str:
@@ -67,7 +82,7 @@ def _queue(row: Row) -> "QueueConfig | None":
 def limit_ns(row: Row) -> int:
     job = row.job
     if job.limit_ns or job.start_ns or not (queue := _queue(row)):
-        return job.limit_ns
+        return 0 if job.limit_ns >= MAX_DURATION_NS else job.limit_ns
     return queue.default_time_ns or queue.max_time_ns
 
 
@@ -77,11 +92,7 @@ def account(row: Row) -> str:
 
 
 def qos(row: Row) -> str:
-    from xce.core.model.config import ProjectTree
-
-    job, config = row.job, row.site.config
-    name = job.qos or (ProjectTree(config).default_qos(job.project) if config.qos else "")
-    return name or "".join(row.site.implied_qos)
+    return row.job.qos or row.site.projects.default_qos(row.job.project) or "".join(row.site.implied_qos)
 
 
 def priority(row: Row) -> int:
@@ -138,13 +149,12 @@ def _worst_step(row: Row) -> str:
 
 
 def _where_or_why(row: Row) -> str:
-    waits_or_failed = row.job.state not in (
-        JobState.RUNNING,
-        JobState.DONE,
-        JobState.CANCELLED,
-        JobState.LOST,
-    )
-    return f"({reason_of(row.job)})" if waits_or_failed else host_list(hosts(row.job))
+    tells_why = row.job.state in (JobState.PENDING, JobState.FAILED, JobState.TIMEOUT)
+    return f"({reason_of(row.job)})" if tells_why else _node_list(row)
+
+
+def _node_list(row: Row) -> str:
+    return host_list(hosts(row.job))
 
 
 def _used_ns(row: Row) -> int:
@@ -155,12 +165,8 @@ def _used_ns(row: Row) -> int:
 
 def _start_ns(row: Row) -> int:
     job = row.job
-    return (
-        job.start_ns
-        or job.end_ns
-        or row.site.expected_ns.get(job.id)
-        or job.begin_ns * (job.cause == "begin")
-    )
+    expected_ns = row.site.expected_ns.get(job.id) or (job.begin_ns if job.cause == "begin" else 0)
+    return job.start_ns or job.end_ns or expected_ns
 
 
 def _end_ns(row: Row) -> int:
@@ -176,19 +182,18 @@ def _resources(row: Row, cpus: int) -> dict[str, int]:
     job, queue = row.job, _queue(row)
     billed = {"slots": cpus, "mem": job.asked_mem_mib / 1024, "gpus": job.gpus}
     weights = queue.billing if queue and queue.billing else {"slots": WHOLE}
-    billing = (
-        0 if row.step else int(sum(billed.get(name, 0) * each for name, each in weights.items()) / WHOLE)
-    )
+    billing = int(sum(billed.get(name, 0) * each for name, each in weights.items()) / WHOLE)
     amounts = {"cpu": cpus, "mem": job.asked_mem_mib, "node": job.host_count, "billing": billing}
-    shared = {f"license/{name}": amount for name, amount in licenses(row).items() if not row.step}
-    return amounts | {"gres/gpu": ceil(job.gpus)} | shared
+    amounts["gres/gpu"] = ceil(job.gpus)
+    if row.step:
+        return amounts | {"billing": 0}
+    return amounts | {f"license/{name}": amount for name, amount in licenses(row).items()}
 
 
 def _gres(row: Row) -> str:
     job, model = row.job, re.search(r"""model *= *["']?([\w.+-]+)""", row.job.resreq)
-    return (
-        f"gres:gpu:{f'{model[1]}:' if model else ''}{ceil(job.gpus / job.host_count)}" if job.gpus else "N/A"
-    )
+    kind = f"gpu:{model[1]}" if model else "gpu"
+    return f"gres:{kind}:{ceil(job.gpus / job.host_count)}" if job.gpus else "N/A"
 
 
 def _dependency(row: Row) -> str:
@@ -197,13 +202,12 @@ def _dependency(row: Row) -> str:
         return "?".join(f"{each}(unfulfilled)" for each in asked.split("?"))
     if not job.parents and job.cause == "dependency":  # of another user's job, only the reason is known
         return f"after:{job.subject}(unfulfilled)"
-    return ",".join(
-        f"{_WAITS[how]}:{parent}{'_*' * array}(unfulfilled)" for how, parent, array in job.parents
-    )
+    waits = (f"{_WAITS[how]}:{parent}{'_*' * is_array}" for how, parent, is_array in job.parents)
+    return ",".join(f"{each}(unfulfilled)" for each in waits)
 
 
-def _labelled(squeue: str, sacct: str, kind: Kind, option: str, default: str = "") -> Field:
-    return Field(squeue, sacct, kind, lambda row: row.job.labels.get(option, default), extra=option)
+def _labelled(spelling: str, sacct: str, kind: Kind, option: str, default: str = "") -> Field:
+    return Field(spelling, sacct, kind, lambda row: row.job.labels.get(option, default), extra=option)
 
 
 def _gpus_asked(option: str) -> Callable[[Row], str]:
@@ -234,9 +238,9 @@ def _command(row: Row) -> str:
     return row.job.labels.get("script", row.job.command)
 
 
-def _if_measured(name: str) -> Callable[[Row], Any]:
-    """What a job used is known only as a whole, and goes with its script."""
-    return lambda row: getattr(row.job, name, 0) if row.step == "batch" and row.job.mem_mib else None
+def _if_measured(read: Callable[[JobInfo], Any]) -> Callable[[Row], Any]:
+    """What a job used is known only as a whole. It goes with its script, or else with its only step."""
+    return lambda row: read(row.job) if row.step and row.job.mem_mib else None
 
 
 def _planned_ns(row: Row) -> int:
@@ -339,8 +343,8 @@ FIELDS = (
     *(Field("", f"{name}CPURAW 10 job", "seconds", _planned_cpu_ns) for name in ("Resv", "Planned")),
     Field("", "Suspended 10", "span", lambda r: 0),
     # What it has
-    Field("NodeList/Nodes NODELIST N", "", "plain", lambda r: host_list(hosts(r.job))),
-    Field("", "NodeList 15", "plain", lambda r: host_list(hosts(r.job)) or "None assigned"),
+    Field("NodeList/Nodes NODELIST N", "", "plain", _node_list),
+    Field("", "NodeList 15", "plain", lambda r: _node_list(r) or "None assigned"),
     Field("BatchHost EXEC_HOST B", "", "plain", lambda r: r.job.hosts.partition(",")[0] or "n/a"),
     Field("NumNodes NODES D", "NNodes 8", "plain", lambda r: r.job.host_count),
     Field("MaxNodes MAX_NODES", "ReqNodes 8", "plain", lambda r: r.job.host_count),
@@ -366,10 +370,10 @@ FIELDS = (
     Field("", "CPUTime 10", "span", _cpu_time_ns),
     Field("", "CPUTimeRAW 10", "seconds", _cpu_time_ns),
     Field("", "TotalCPU 10", "cpu", lambda r: r.job.cpu_ns),
-    *(Field("", f"{name} 10", "span", _if_measured("cpu_ns")) for name in ("AveCPU", "MinCPU")),
-    *(Field("", f"{name} 10", "peak", _if_measured("mem_mib")) for name in ("MaxRSS", "AveRSS")),
-    *(Field("", f"{name}Node 10", "plain", _if_measured("hosts")) for name in ("MaxRSS", "MinCPU")),
-    *(Field("", f"{name}Task 10", "plain", _if_measured("")) for name in ("MaxRSS", "MinCPU")),
+    *(Field("", f"{name} 10", "span", _if_measured(lambda j: j.cpu_ns)) for name in ("AveCPU", "MinCPU")),
+    *(Field("", f"{name} 10", "peak", _if_measured(lambda j: j.mem_mib)) for name in ("MaxRSS", "AveRSS")),
+    *(Field("", f"{name}Node 10", "plain", _if_measured(lambda j: j.hosts.split(",")[0])) for name in _PEAKS),
+    *(Field("", f"{name}Task 10", "plain", _if_measured(lambda j: 0)) for name in _PEAKS),
     # As it was submitted
     Field("Command COMMAND o", "", "text", _command, "details"),
     _labelled("", "SubmitLine 20", "text", "line"),

@@ -1,12 +1,15 @@
 """The options by which `squeue`, `sacct`, `scancel` and `sprio` pick jobs. Each has some of them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from xce.slurm.commands import amounts, fields
 from xce.slurm.commands.program import Failure
-from xce.slurm.commands.site import JobName, Row, gid_of, group_of, items
+from xce.slurm.commands.rows import Row
+from xce.slurm.commands.site import JobName
 from xce.slurm.commands.states import reason_of
+from xce.slurm.commands.syntax import Options, items
+from xce.slurm.commands.users import gid_of, group_of
 
 Test = Callable[[Row], bool]
 
@@ -28,7 +31,7 @@ _WITHIN: dict[str, Callable[[Row], int]] = {
 }
 
 
-def filters(options: Mapping[str, str]) -> list[Test]:
+def filters(options: Options) -> list[Test]:
     tests = [_any_of(option, options[option]) for option in _ANY_OF if options.get(option)]
     for option in options.keys() & _WITHIN:
         if not (match := re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", options[option])):
@@ -37,13 +40,10 @@ def filters(options: Mapping[str, str]) -> list[Test]:
     if least := options.get("timelimit-min"):
         from xce.slurm.values import duration_ns
 
-        tests.append(
-            _between(fields.limit_ns, duration_ns(least), duration_ns(options.get("timelimit-max", least)))
-        )
-    if features := set(items(options.get("constraints", ""))):
-        tests.append(
-            lambda row: features <= set(re.findall(r"[\w.-]+", row.job.labels.get("constraint", "")))
-        )
+        most = options.get("timelimit-max", least)
+        tests.append(_between(fields.limit_ns, duration_ns(least), duration_ns(most)))
+    if wanted := set(items(options.get("constraints", ""))):
+        tests.append(lambda row: wanted <= set(re.findall(r"[\w.-]+", row.job.labels.get("constraint", ""))))
     return tests
 
 

@@ -6,23 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from xce.client import Client, JobState, XceError
-from xce.client.steps import QUIET_S, Interrupted, Outcome, Step
-from xce.slurm.commands.job_options import Options
+from xce.client.steps import QUIET_S, Outcome, Step, attending
 from xce.slurm.commands.program import Failure, say
+from xce.slurm.commands.syntax import Options
 
 
 class Foreground:
     def __init__(self, program: str, options: Options, job_id: int, is_own: bool) -> None:
-        self._program, self._options, self._job_id, self._is_own = program, options, job_id, is_own
+        self._program, self.options, self._job_id, self._is_own = program, options, job_id, is_own
         self._has_waited = self._has_started = False
         self._patience_s = (int(options["immediate"] or 0) or 1) if "immediate" in options else None
 
     def inform(self, line: str) -> None:
-        if "quiet" not in self._options:
+        if "quiet" not in self.options:
             say(self._program, line)
 
     def on_wait(self) -> None:
-        if self._is_own and "immediate" not in self._options and self._is_pending() and not self._has_started:
+        if self._is_own and "immediate" not in self.options and self._is_pending() and not self._has_started:
             self._has_waited = True
             if self._program == "salloc":
                 self.inform(f"Pending job allocation {self._job_id}")
@@ -57,15 +57,8 @@ class Foreground:
 
     @contextmanager
     def _or_give_up(self) -> Iterator[None]:
-        try:
+        with attending(self._job_id, self._is_own):
             yield
-        except (Interrupted, KeyboardInterrupt, XceError, OSError) as error:
-            if self._is_own:
-                with suppress(XceError), Client(patience_s=0) as impatient:
-                    impatient.cancel(self._job_id)
-            if isinstance(error, Interrupted):
-                raise SystemExit(128 + error.number) from None
-            raise
         if not self._has_started:
             raise Failure(f"Job allocation {self._job_id} has been revoked")
 

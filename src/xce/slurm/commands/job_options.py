@@ -1,12 +1,9 @@
 """The one table of the options of sbatch, salloc and srun, and the variables that give their defaults."""
 
-from collections.abc import Mapping
 from typing import Final
 
 from xce.slurm.commands.program import Failure
-from xce.slurm.commands.syntax import Option, Syntax, ignored, refused
-
-Options = dict[str, str]  # by long name
+from xce.slurm.commands.syntax import Option, Options, Syntax, ignored, refused
 
 _NO_TOPOLOGY: Final = "a slot is any CPU of a host, and no task is bound to one"
 _ALL: Final = "sbatch salloc srun"
@@ -15,11 +12,11 @@ TABLE: Final[dict[str, list[Option]]] = {  # by the commands that have them
     _ALL: [
         Option("-n --ntasks=N", "Tasks. Without -N, they go on as many hosts as it takes"),
         Option("-c --cpus-per-task=N", "Slots for each task"),
-        Option("-N --nodes=MIN[-MAX]", "Hosts: of a range, as many as are free when it is submitted"),
-        Option("--use-min-nodes", "Of a range, the fewest that could hold the job"),
+        Option("-N --nodes=MIN[-MAX]", "Hosts. Given a range, as many as are free at submission"),
+        Option("--use-min-nodes", "Given a range of hosts, the fewest that could hold the job"),
         Option("--ntasks-per-node --tasks-per-node=N", "Tasks on each host"),
         Option("--mincpus=N", "At least so many slots on each host"),
-        Option("-O --overcommit", "The slots of one task on each host, for all the tasks there"),
+        Option("-O --overcommit", "All the tasks on a host share the slots of one task"),
         Option("--mem=SIZE", "Memory on each host; 0 is all of it"),
         Option("--mem-per-cpu=SIZE", "Memory for each slot"),
         Option("--mem-per-gpu=SIZE", "Memory for each GPU"),
@@ -50,9 +47,7 @@ TABLE: Final[dict[str, list[Option]]] = {  # by the commands that have them
         Option("-b --begin=TIME", "Start no sooner than 18:00, noon, now+1hour, tomorrow or a date"),
         Option("-d --dependency=LIST", "after, afterok, afternotok, afterany, aftercorr, singleton; , or ?"),
         Option("-H --hold", "Stay pending until it is released"),
-        Option(
-            "--signal=[B:]SIGNAL[@S]", "Warn its steps, or with B: its script, S seconds before its limit"
-        ),
+        Option("--signal=[B:]SIGNAL[@S]", "Warn its steps (B: its script) S seconds before its limit"),
         Option("--mail-type=TYPES", "END, FAIL and TIME_LIMIT, sent by `mail`. Others are ignored"),
         Option("--mail-user=ADDRESS", "Who gets that mail"),
         Option("-D --chdir=FOLDER", "Where it runs"),
@@ -94,7 +89,7 @@ TABLE: Final[dict[str, list[Option]]] = {  # by the commands that have them
     ],
     "sbatch salloc": [
         Option("--get-user-env[=TIME]", "Start from the variables of a login shell on this machine"),
-        Option("--wait-all-nodes=0|1", "As always"),
+        Option("--wait-all-nodes=0|1", "Changes nothing: a job's hosts are ready when it starts"),
     ],
     "salloc srun": [
         Option("-I --immediate[=S]", "Give up unless it starts within a second, or S"),
@@ -106,7 +101,7 @@ TABLE: Final[dict[str, list[Option]]] = {  # by the commands that have them
         Option("--export-file=FILE", "Its whole environment, as NUL-separated NAME=VALUE"),
         Option("--requeue", "Run it again if it is preempted or loses a host; the default"),
         Option("--no-requeue", "Never run it again"),
-        Option("--kill-on-invalid-dep=yes|no", "yes, as always. no is ignored"),
+        Option("--kill-on-invalid-dep=yes|no", "XCE always does as with yes; no is ignored"),
         Option("--ignore-pbs", "Do without what #PBS and #BSUB lines ask, which are otherwise refused"),
         Option("--parsable", "Print the id alone"),
         Option("-W --wait", "Return when it ends, with its exit code"),
@@ -116,12 +111,12 @@ TABLE: Final[dict[str, list[Option]]] = {  # by the commands that have them
         Option("--no-shell", "Run no command, and leave the job until it is cancelled"),
         Option("-K --kill-command[=SIGNAL]", "Signal the command when the job is ended"),
         Option("--bell", "Ring the terminal's bell when the job starts"),
-        Option("--no-bell", "As always"),
+        Option("--no-bell", "The default"),
     ],
     "srun": [
         Option("--jobid=ID", "Run a step of this job"),
-        Option("--exact", "Tell the tasks of their own slots only"),
-        Option("--whole", "Tell them of all the job's slots on their hosts; the default without -c"),
+        Option("--exact", "SLURM_CPUS_ON_NODE counts the step's slots only"),
+        Option("--whole", "It counts all of the job's on that host; the default without -c"),
         Option("--overlap", "Share slots and GPUs with other steps, and wait for none"),
         Option("-r --relative=N", "Pass over the job's first N hosts"),
         Option("--pty", "Give task 0 a terminal. Implies --overlap"),
@@ -131,20 +126,15 @@ TABLE: Final[dict[str, list[Option]]] = {  # by the commands that have them
         Option("-W --wait=S", "End all tasks S seconds after the first has ended"),
         Option("--multi-prog", "The command is a file that gives each task its own"),
         Option("-E --preserve-env", "Leave SLURM_NTASKS and SLURM_NNODES as they are"),
-        Option("-X --disable-status", "As always: the first Ctrl-C goes to the tasks"),
+        Option("-X --disable-status", "Changes nothing: the first Ctrl-C goes to the tasks"),
         Option("--quit-on-interrupt", "Likewise"),
         Option("--cpu-bind --cpu_bind=HOW", "none or quiet. The rest is ignored"),
         Option("--mpi=TYPE", "pmi2, which is the default for several tasks, none or list. pmix is refused"),
         *ignored(_NO_TOPOLOGY, "--accel-bind=HOW"),
         *ignored(
             "it tunes Slurm's own daemons",
-            *(
-                "-T --threads=N",
-                "--msg-timeout=S",
-                "--slurmd-debug=LEVEL",
-                "--debugger-test",
-                "--interactive",
-            ),
+            *("-T --threads=N", "--msg-timeout=S", "--slurmd-debug=LEVEL"),
+            *("--debugger-test", "--interactive"),
         ),
         *refused(
             "run it in the job's script or command",
@@ -160,7 +150,6 @@ TABLE: Final[dict[str, list[Option]]] = {  # by the commands that have them
     ],
 }
 
-# A variable is SBATCH_, SALLOC_ or for srun SLURM_, then the option's name in capitals or what follows "=".
 _VARIABLES: Final = {
     _ALL: """account acctg-freq bb=BURST_BUFFER clusters constraint core-spec cpus-per-gpu delay-boot
         exclusive gpu-bind gpu-freq gpus gpus-per-node gpus-per-task gres gres-flags hint mem=MEM_PER_NODE
@@ -176,30 +165,15 @@ _VARIABLES: Final = {
         unbuffered=UNBUFFEREDIO wait cpus-per-task=SRUN_CPUS_PER_TASK export=SRUN_EXPORT_ENV""",
 }
 
+NO_COMPONENTS: Final = "heterogeneous jobs are not supported by XCE; submit each component as a job"
 MEMORY: Final = ("mem", "mem-per-cpu", "mem-per-gpu")
 GPUS: Final = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
 
 
 def syntax_of(program: str, usage: str) -> Syntax:
     options = [option for programs, some in TABLE.items() if program in programs.split() for option in some]
-    return Syntax(program, usage, options, runs_command=True, usage_status=255, short_help=True)
-
-
-def from_environment(syntax: Syntax, env: Mapping[str, str]) -> Options:
-    prefix = "SLURM_" if syntax.program == "srun" else f"{syntax.program.upper()}_"
-    flags = {option.name for option in syntax.options if not option.takes_value} | {"exclusive"}
-    found = []
-    for entry in f"{_VARIABLES[_ALL]} {_VARIABLES[syntax.program]}".split():
-        name, _, ending = entry.partition("=")
-        variable = (
-            ending if ending.startswith("SRUN_") else prefix + (ending or name.upper().replace("-", "_"))
-        )
-        value = env.get(variable)
-        if name not in flags and value:
-            found.append((name, value))
-        elif name in flags and value is not None and value.lower() not in ("0", "no"):
-            found.append((name, ""))
-    return dict(syntax.screen(found))
+    variables = f"{_VARIABLES[_ALL]} {_VARIABLES[program]}"
+    return Syntax(program, usage, *options, variables=variables, runs_command=True)
 
 
 def layered(*layers: Options) -> Options:

@@ -9,29 +9,48 @@ import re
 import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from datetime import date
 from functools import lru_cache
-from itertools import repeat
-from typing import Any, NamedTuple
+from itertools import pairwise, repeat
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from xce.slurm.commands import CLUSTER
 from xce.slurm.commands.program import Failure, say
-from xce.text.terminal import printable
-from xce.text.units import SECOND_NS
+from xce.slurm.commands.syntax import Option, Options, items
+from xce.text.terminal import one_line
+from xce.text.units import SECOND_NS, format_clock
 
 UNITS = "KMGTP"
 MAX_WIDTH = 10_000
+RULED_OPTIONS = (
+    Option("-n --noheader", "Leave out the header."),
+    Option("-p --parsable", "End each cell with `|`."),
+    Option("-P --parsable2", "Put `|` between cells."),
+)
 
 
-def clock(span_ns: int) -> str:
-    """Return `01:30:00` or `1-02:00:00`."""
-    minutes, seconds = divmod(span_ns // SECOND_NS, 60)
-    days, hours = divmod(minutes // 60, 24)
-    return f"{f'{days}-' * (days > 0)}{hours:02}:{minutes % 60:02}:{seconds:02}"
+def format_options(short: str, order: str, long: str = "") -> list[Option]:
+    """Return the options of a `Formatted` table, with these examples."""
+    return [
+        Option("-o --format=FORMAT", f"The columns, as in `{short}`."),
+        *([Option("-O --Format=FIELDS", f"The columns, as in `{long}`.")] if long else []),
+        Option("-h --noheader", "Leave out the header."),
+        Option("-S --sort=KEYS", f"The order, as in `{order}`."),
+    ]
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """Return rising numbers as `1-3,7`."""
+    starts = [at for at, number in enumerate(numbers) if not at or numbers[at - 1] != number - 1]
+    spans = pairwise([*starts, len(numbers)])
+    return ",".join(
+        f"{numbers[at]}-{numbers[end - 1]}" if end - at > 1 else str(numbers[at]) for at, end in spans
+    )
 
 
 def short_clock(span_ns: int) -> str:
     """Return `0:07`, `1:30:00` or `1-02:00:00`."""
-    return clock(span_ns).removeprefix("00:").removeprefix("0")
+    return format_clock(span_ns).removeprefix("00:").removeprefix("0")
 
 
 def size(mib: float, unit: str = "") -> str:
@@ -56,56 +75,91 @@ def moment(moment_ns: int) -> str:
 def _moment(seconds: int, pattern: str) -> str:
     then = time.localtime(seconds)
     if pattern == "relative":
-        now = time.localtime()
-        days = round(
-            (time.mktime((*then[:3], 12, 0, 0, 0, 0, 0)) - time.mktime((*now[:3], 12, 0, 0, 0, 0, 0))) / 86400
-        )
+        days = (date.fromtimestamp(seconds) - date.today()).days
         near = {-1: "Ystday %H:%M", 0: "%H:%M:%S", 1: "Tomorr %H:%M"} | dict.fromkeys(range(2, 7), "%a %H:%M")
         pattern = near.get(days, "%-d %b %H:%M" if abs(days) <= 365 else "%-d %b %Y")
     return time.strftime(pattern if "%" in pattern else "%Y-%m-%dT%H:%M:%S", then)
 
 
-def one_line(text: str) -> str:
-    """Return a user's text such that no terminal obeys it, and it cannot pass for another row."""
-    return text if text.isprintable() else printable(text).replace("\n", r"\n")
+class Spelled(Protocol):
+    @property
+    def spelling(self) -> str:
+        """A field's names for -O, joined by /; its header; and its letters for -o."""
 
 
-class Column(NamedTuple):
-    name: str  # a letter, or a field's name in lower case; "" for none
-    width: int = 0  # 0: whatever it takes
+F = TypeVar("F", bound=Spelled)
+
+
+def by_key(fields: Iterable[F]) -> dict[str, F]:
+    """Return fields by their names, in lower case, and by their letters."""
+    found: dict[str, F] = {}
+    for field in fields:
+        names, *rest = field.spelling.split(" ")
+        found |= dict.fromkeys(filter(None, (*names.lower().split("/"), *rest[1:])), field)
+    return found
+
+
+class _Column(NamedTuple):
+    key: str  # "": only text
     right: bool = False
+    width: int = 0  # 0: whatever it takes
     suffix: str = ""
-    cuts: bool = True
 
 
-def parse_format(program: str, text: str, letters: Collection[str]) -> list[Column]:
-    """Read `%.18i %j`. What is not a field is reported, and printed as it stands."""
-    if text.lower() == "%all":
-        ordered = sorted(letters, key=str.swapcase)
-        return [Column(letter, suffix="|" * (letter != ordered[-1])) for letter in ordered]
-    prefix, *parts = text.split("%")
-    columns = [Column("", suffix=prefix)]
-    for part in filter(None, parts):
-        right, width, rest = _split_width(part)
-        if rest[:1] in letters:
-            columns.append(Column(rest[0], width, right, rest[1:]))
+class Formatted(Generic[F]):
+    """A table of the first kind. What is no field is reported; then -o prints it, and -O leaves it out."""
+
+    def __init__(self, program: str, options: Options, usual: str, known: Mapping[str, F]) -> None:
+        self._program, self._known, self._headed = program, known, "noheader" not in options
+        if "format" in options or options.get("Format", "all").lower() == "all":
+            self._columns = list(self._short(options.get("format", "%all" if "Format" in options else usual)))
         else:
-            say(program, f"error: Invalid job format specification: {rest[:1]}")
-            columns.append(Column("", suffix=f"%{part}"))
-    return columns
+            self._columns = list(self._long(options["Format"]))
+        self.shown = [known[column.key] for column in self._columns if column.key]
 
+    def sort_field(self, key: str) -> F:
+        if field := self._known.get(key if len(key) == 1 else key.lower()):
+            return field
+        raise Failure(f"Invalid sort specification: {key[:40]}")
 
-def parse_long_format(program: str, text: str, names: Collection[str]) -> list[Column]:
-    """Read `JobID:.10|,Name`. What is not a field is reported, and left out."""
-    columns = []
-    for part in filter(None, text.split(",")):
-        name, colon, shape = part.partition(":")
-        right, width, suffix = _split_width(shape if colon else "20")
-        if name.lower() in names:
-            columns.append(Column(name.lower(), width, right, suffix))
-        else:
-            say(program, f"error: Invalid job format specification: {name}")
-    return columns
+    def print(self, rows: Iterable[tuple[str, ...]], order: Iterable[int], uncut: Collection[F] = ()) -> None:
+        """Print the rows at these positions. Each has a cell for each field that is shown."""
+        lines = list(map(self._template(uncut).__mod__, rows))
+        if self._headed:
+            sys.stdout.write(self._template(()) % tuple(field.spelling.split(" ")[1] for field in self.shown))
+        sys.stdout.write("".join(map(lines.__getitem__, order)))
+
+    def _template(self, uncut: Collection[F]) -> str:
+        text = ""
+        for key, right, width, suffix in self._columns:
+            if key:
+                cut = "" if self._known[key] in uncut else f".{width}"
+                text += f"%{'' if right else '-'}{width}{cut}s" if width else "%s"
+            text += suffix.replace("%", "%%")
+        return f"{text}\n"
+
+    def _short(self, text: str) -> Iterator[_Column]:
+        """Read `%.18i %j`."""
+        if text.lower() == "%all":
+            text = "|".join(f"%{key}" for key in sorted(self._known, key=str.swapcase) if len(key) == 1)
+        prefix, *parts = text.split("%")
+        yield _Column("", suffix=prefix)
+        for part in filter(None, parts):
+            right, width, rest = _split_width(part)
+            is_field = self._check(rest[:1])
+            yield _Column(rest[0], right, width, rest[1:]) if is_field else _Column("", suffix=f"%{part}")
+
+    def _long(self, text: str) -> Iterator[_Column]:
+        """Read `JobID:.10|,Name`."""
+        for name, colon, shape in (part.partition(":") for part in text.split(",") if part):
+            if self._check(name, is_name=True):
+                yield _Column(name.lower(), *_split_width(shape if colon else "20"))
+
+    def _check(self, key: str, is_name: bool = False) -> bool:
+        is_known = len(key) > 1 and key.lower() in self._known if is_name else key in self._known
+        if not is_known:
+            say(self._program, f"error: Invalid job format specification: {key}")
+        return is_known
 
 
 def _split_width(text: str) -> tuple[bool, int, str]:
@@ -119,34 +173,14 @@ def _width(digits: str) -> int:
     return int(digits)
 
 
-def print_columns(
-    columns: Sequence[Column],
-    headers: Sequence[str] | None,
-    rows: Iterable[tuple[str, ...]],
-    order: Iterable[int],
-) -> None:
-    """Print the rows at these positions. They, and the headers, have a cell for each column with a name."""
-
-    def template(columns: Iterable[Column]) -> str:
-        text = ""
-        for name, width, right, suffix, cuts in columns:
-            shape = f"{'' if right else '-'}{width}{f'.{width}' * cuts}" if width else ""
-            text += f"%{shape}s" * bool(name) + suffix.replace("%", "%%")
-        return f"{text}\n"
-
-    lines = list(map(template(columns).__mod__, rows))
-    top = "" if headers is None else template(each._replace(cuts=True) for each in columns) % tuple(headers)
-    sys.stdout.write(top + "".join(map(lines.__getitem__, order)))
-
-
-def sorted_by(order: list[int], keys: str, values_of: Callable[[str], Sequence[Any]]) -> list[int]:
+def sorted_by(order: Iterable[int], keys: str, values_of: Callable[[str], Sequence[Any]]) -> Iterable[int]:
     """Return positions in the order that `P,-t` says, given how to find each key's values."""
-    for key in reversed(list(filter(None, keys.split(",")))):
+    for key in reversed(items(keys)):
         order = sorted(order, key=values_of(key.lstrip("+-")).__getitem__, reverse=key.startswith("-"))
     return order
 
 
-def repeating(options: Mapping[str, str]) -> Iterator[None]:
+def repeating(options: Options) -> Iterator[None]:
     """Yield once or, under `--iterate`, for ever. A long or repeated report starts with the time."""
     every = options.get("iterate")
     if every is not None and not re.fullmatch(r"0*[1-9][0-9]{0,8}", every):
@@ -163,18 +197,21 @@ def repeating(options: Mapping[str, str]) -> Iterator[None]:
         time.sleep(int(every))
 
 
+def widths_of(text: str) -> dict[str, int]:
+    """Read `Account:-20 User:10`."""
+    return {name: int(width) for name, width in (each.split(":") for each in text.split())}
+
+
 class Ruled:
     """A table of the second kind. `widths` has each field's name, and its width: below 0 to align left.
 
     A field may be abbreviated, and then means the first that starts so.
     """
 
-    def __init__(
-        self, fields: str, widths: Mapping[str, int], options: Mapping[str, str], unknown: str
-    ) -> None:
+    def __init__(self, fields: str, widths: Mapping[str, int], options: Options, unknown: str) -> None:
         self.names: list[str] = []
         self._widths: list[int] = []
-        for field in filter(None, (each.strip() for each in fields.split(","))):
+        for field in items(fields):
             start, _, width = field.lower().partition("%")
             matches = [name for name in widths if name.lower().startswith(start)]
             if not (start and matches and re.fullmatch(r"(-?[0-9]+)?", width)):

@@ -26,9 +26,8 @@ def link(folder: str | os.PathLike[str]) -> None:
     paths = {name: os.path.join(folder, name) for name in COMMANDS}
     for name, path in paths.items():
         if os.path.lexists(path) and not is_stand_in(path):
-            raise XceError(
-                f"{folder} has a {name} that is not XCE's, so nothing was written; use another folder"
-            )
+            problem = f"{folder} has a {name} that is not XCE's"
+            raise XceError(f"{problem}, so nothing was written; use another folder")
     os.makedirs(folder, exist_ok=True)
     _write(os.path.join(folder, _AFTER_PROFILE), _RESTORE, 0o666)
     for name, path in paths.items():

@@ -6,9 +6,10 @@ from collections import Counter
 from functools import cached_property
 
 from xce.core.model.config import QueueConfig, Reservation
-from xce.slurm.commands.layout import clock, moment
-from xce.slurm.commands.site import Site, ranges
+from xce.slurm.commands.layout import moment, ranges
+from xce.slurm.commands.site import Site
 from xce.text.hosts import host_list, naturally
+from xce.text.units import format_clock
 from xce.wire.requests import HostInfo
 
 # Each state's short form, and its rank in `sinfo`, which lists the highest first.
@@ -25,16 +26,14 @@ STATES = {
 
 
 class Node:
-    def __init__(self, host: HostInfo, reservations: list[Reservation]) -> None:
+    def __init__(self, host: HostInfo, held: list[Reservation]) -> None:
+        """`held` has the reservations that hold it now."""
         self.host, spec = host, host.spec
         self.name, self.cpus, self.mem_mib = spec.name, spec.slots, spec.resources.get("mem", 0)
         self.used_cpus, self.used_mem_mib = host.used.get("slots", 0), host.used.get("mem", 0)
         self.silent = host.state in ("unreachable", "lost")
-        full = self.used_cpus >= self.cpus
-        self.base = (
-            "down" if host.state == "lost" else "allocated" if full else "mixed" if host.jobs else "idle"
-        )
-        held = [each for each in reservations if not each.hosts or self.name in each.hosts]
+        use = "allocated" if self.used_cpus >= self.cpus else "mixed" if host.jobs else "idle"
+        self.base = "down" if host.state == "lost" else use
         self.flags = [
             *["drain"] * (host.state in ("closed", "draining")),
             *["maintenance"] * any(not (each.users or each.projects) for each in held),
@@ -56,9 +55,8 @@ class Node:
 
     @property
     def reason(self) -> str:
-        return (
-            "" if self.is_usable else self.host.note or ("Not responding" if self.silent else self.host.state)
-        )
+        usual = "Not responding" if self.silent else self.host.state
+        return "" if self.is_usable else self.host.note or usual
 
     @property
     def features(self) -> str:
@@ -92,19 +90,16 @@ def _short_model(model: str) -> str:
 
 
 def nodes_of(site: Site) -> dict[str, Node]:
-    reservations = list(filter(is_active, site.config.reservations))
+    active = [(each, set(each.hosts)) for each in site.config.reservations if is_active(each)]
+    hosts = {host.spec.name: host for host in site.hosts().hosts}
     return {
-        host.spec.name: Node(host, reservations)
-        for host in sorted(site.hosts().hosts, key=lambda host: naturally(host.spec.name))
+        name: Node(hosts[name], [each for each, names in active if not names or name in names])
+        for name in sorted(hosts, key=naturally)
     }
 
 
 def nodes_in(queue: QueueConfig | Reservation, nodes: dict[str, Node]) -> list[Node]:
-    return (
-        [nodes[name] for name in sorted(queue.hosts, key=naturally) if name in nodes]
-        if queue.hosts
-        else list(nodes.values())
-    )
+    return [nodes[name] for name in sorted(queue.hosts, key=naturally) or nodes if name in nodes]
 
 
 def is_active(reservation: Reservation) -> bool:
@@ -115,14 +110,14 @@ def is_active(reservation: Reservation) -> bool:
 
 def describe_reservations(site: Site) -> list[dict[str, str]]:
     def describe(each: Reservation) -> dict[str, str]:
-        nodes = nodes_in(each, everything)
+        nodes, is_bounded = nodes_in(each, everything), each.start_ns and each.end_ns
         flags = {"MAINT": not (each.users or each.projects), "WEEKLY": each.windows, "SPEC_NODES": each.hosts}
         return {
             "name": each.name,
             "state": "ACTIVE" if is_active(each) else "INACTIVE",
             "start": moment(each.start_ns) if each.start_ns else "Unknown",
             "end": moment(each.end_ns) if each.end_ns else "Unknown",
-            "duration": clock(each.end_ns - each.start_ns) if each.start_ns and each.end_ns else "UNLIMITED",
+            "duration": format_clock(each.end_ns - each.start_ns) if is_bounded else "UNLIMITED",
             "hosts": host_list([node.name for node in nodes]),
             "count": str(len(nodes)),
             "cpus": str(sum(node.cpus for node in nodes)),
@@ -137,6 +132,10 @@ def describe_reservations(site: Site) -> list[dict[str, str]]:
 
 def groups_of(queue: QueueConfig) -> str:
     return ",".join(each.removeprefix("@") for each in queue.users)
+
+
+def sharing(queue: QueueConfig) -> str:
+    return "EXCLUSIVE" if "exclusive" in queue.resreq else "NO"
 
 
 def preempt_mode(site: Site, queue: QueueConfig | None = None) -> str:

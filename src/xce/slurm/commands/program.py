@@ -8,6 +8,11 @@ from importlib import import_module
 from xce.errors import READER_LEFT, XceError
 from xce.text.terminal import printable
 
+# Slurm's words for a job that cannot be acted on. Programs look for them.
+UNKNOWN_ID = "Invalid job id specified"
+PENDING = "Job is pending execution"
+ENDED = "Job/step already completing or completed"
+
 
 class Failure(XceError):
     """Ends a command with this status. A `bare` message is printed with no `NAME: error: ` before it."""

@@ -8,20 +8,32 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from functools import cache
 
 from msgspec.structs import replace
 
 from xce.client import JobState
+from xce.config.hostnames import check_listed
 from xce.slurm.commands import CLUSTER, VERSION, amounts, fields, layout
-from xce.slurm.commands.fields import FIELDS
+from xce.slurm.commands.fields import FIELDS, Field
 from xce.slurm.commands.filters import by_step
-from xce.slurm.commands.layout import clock, one_line
-from xce.slurm.commands.parts import steps_of
+from xce.slurm.commands.nodes import (
+    describe_reservations,
+    groups_of,
+    nodes_in,
+    nodes_of,
+    preempt_mode,
+    sharing,
+)
 from xce.slurm.commands.program import Failure
-from xce.slurm.commands.site import MIN_JOB_AGE_NS, Row, Site, items, parse_ids, recent_jobs, rows_of
+from xce.slurm.commands.rows import Row, rows_of, steps_of
+from xce.slurm.commands.site import MIN_JOB_AGE_NS, Site, parse_ids, recent_jobs
+from xce.slurm.commands.syntax import (
+    items,
+)
 from xce.text.hosts import host_list, naturally
-from xce.text.units import SECOND_NS, parse_size
+from xce.text.terminal import one_line, one_line_each
+from xce.text.units import SECOND_NS, format_clock, parse_size
 from xce.wire.requests import MAX_ARRAY_TASKS
 
 _JOB = """JobId={JobID} {array}JobName={Name}
@@ -93,15 +105,8 @@ _LICENSE = "LicenseName={name}\n Total={total} Used={used} Free={free} Reserved=
 
 _NO_DEFAULT = ("DefMemPerNode", "UNLIMITED")
 _MISSING = ("(null)", "N/A", "n/a", "")
-_BY_NAME = {field.squeue.split()[0].split("/")[0]: field for field in FIELDS if field.squeue}
-_STYLES: dict[str, Callable[[Any], str]] = {
-    "text": lambda text: text or "(null)",
-    "moment": lambda moment_ns: layout.moment(moment_ns) if moment_ns else "Unknown",
-    "span": clock,
-    "limit": lambda limit_ns: clock(limit_ns) if limit_ns else "UNLIMITED",
-    "size": layout.size,
-    "tres": layout.tres,
-}
+_BY_NAME = {field.spelling.split()[0].split("/")[0]: field for field in FIELDS if field.spelling}
+_STYLES = fields.styles(format_clock, "Unknown")
 
 Values = Mapping[str, object]
 
@@ -114,17 +119,18 @@ def show(site: Site, words: list[str], one_liner: bool) -> int:
     start = entity.lower() if entity.lower().startswith("host") else entity.lower().removesuffix("name")
     word = next((each for each in ENTITIES if each.startswith(start) and start), None)
     if word is None:
-        raise Failure(
-            f"invalid entity:{entity[:80]} for keyword:show; XCE shows {', '.join(ENTITIES)}", bare=True
-        )
+        known = ", ".join(ENTITIES)
+        raise Failure(f"invalid entity:{entity[:80]} for keyword:show; XCE shows {known}", bare=True)
     if word in _TEXTS:
         print(*map(one_line, _TEXTS[word](site, name)), sep="\n")
         return 0
     template, find, noun = _RECORDS[word]
-    found = list(find(site, name))
-    for values in found:
+    found = set()
+    for values in find(site, name):
+        found.add(values.get("name"))
         sys.stdout.write(_fill(template, values, one_liner) + "\n" * (not one_liner and word != "licenses"))
-    lacking = [each for each in _named(word, name) if all(each != values.get("name") for values in found)]
+    named = amounts.hosts(name) if word == "nodes" else [name] * bool(name and template not in (_JOB, _STEP))
+    lacking = [each for each in named if each not in found]
     for each in lacking:
         print(f"{noun} {one_line(each)} not found")
     if not (found or name):
@@ -132,31 +138,26 @@ def show(site: Site, words: list[str], one_liner: bool) -> int:
     return int(bool(lacking))
 
 
-def _named(word: str, name: str) -> list[str]:
-    return (
-        []
-        if not name or word in ("jobs", "jobid", "steps")
-        else amounts.hosts(name)
-        if word == "nodes"
-        else [name]
-    )
-
-
 def _fill(template: str, values: Values, one_liner: bool) -> str:
-    texts = {key: one_line(str(value)) for key, value in values.items()}
-    lines = [
-        line.removeprefix("?").format_map(texts)
-        for line in template.split("\n")
-        if not line.startswith("?") or texts[line[line.index("{") + 1 : line.index("}")]] not in _MISSING
-    ]
-    return (" " if one_liner else "\n   ").join(lines) + "\n"
+    texts = dict(zip(values, one_line_each(list(map(str, values.values()))), strict=True))
+    lines = [line for line, key in _lines(template) if not key or texts[key] not in _MISSING]
+    return (" " if one_liner else "\n   ").join(lines).format_map(texts) + "\n"
+
+
+@cache
+def _lines(template: str) -> list[tuple[str, str]]:
+    """Return each line, and the name of the value without which it is left out."""
+    lines = template.split("\n")
+    return [(line[1:], re.split("[{}]", line)[1]) if line.startswith("?") else (line, "") for line in lines]
+
+
+@cache
+def _fields_in(template: str) -> dict[str, Field]:
+    return {name: _BY_NAME[name] for name in re.findall(r"{(.*?)}", template) if name in _BY_NAME}
 
 
 def _of_row(row: Row, template: str) -> dict[str, object]:
-    used = (_BY_NAME[name] for name in re.findall(r"{(.*?)}", template) if name in _BY_NAME)
-    return {
-        each.squeue.split()[0].split("/")[0]: _STYLES.get(each.kind, str)(each.read(row)) for each in used
-    }
+    return {name: _STYLES[field.kind](field.read(row)) for name, field in _fields_in(template).items()}
 
 
 def _rows(site: Site, name: str, states: Iterable[JobState]) -> list[Row]:
@@ -175,9 +176,9 @@ def _jobs(site: Site, name: str) -> Iterable[Values]:
     for row in rows:
         job, values = row.job, _of_row(row, _JOB)
         throttle = f"ArrayTaskThrottle={job.throttle} " * bool(job.throttle)
+        array = f"ArrayJobId={job.array_id} ArrayTaskId={row.tasks or job.index} {throttle}"
         yield values | {
-            "array": f"ArrayJobId={job.array_id} ArrayTaskId={row.tasks or job.index} {throttle}"
-            * bool(job.array_id),
+            "array": array if job.array_id else "",
             "exit": "{}:{}".format(*fields.exit_of(job)),
             "per": "CPU" if fields.has_memory_per_cpu(row) else "Node",
             **{option: job.labels.get(option, "(null)") for option in ("nodelist", "exclude")},
@@ -186,16 +187,13 @@ def _jobs(site: Site, name: str) -> Iterable[Values]:
 
 def _steps(site: Site, name: str) -> Iterable[Values]:
     steps = (step for row in _rows(site, name, [JobState.RUNNING]) for step in steps_of(row))
-    return (
-        _of_row(step, _STEP) for step in filter(by_step(parse_ids(name, "")), steps) if not step.job.end_ns
-    )
+    named = filter(by_step(parse_ids(name, "")), steps)
+    return (_of_row(step, _STEP) for step in named if not step.job.end_ns)
 
 
 def _nodes(site: Site, name: str) -> Iterable[Values]:
-    from xce.slurm.commands.nodes import nodes_of
-
     nodes, queues = nodes_of(site), [(each.name, set(each.hosts)) for each in site.config.queues]
-    for node in filter(None, map(nodes.get, _named("nodes", name) or nodes)):
+    for node in filter(None, map(nodes.get, amounts.hosts(name) or nodes)):
         total = {"cpu": node.cpus, "mem": node.mem_mib, "billing": node.cpus, "gres/gpu": len(node.gpus)}
         used = {"cpu": node.used_cpus, "mem": node.used_mem_mib, "gres/gpu": node.host.used.get("gpus", 0)}
         yield vars(node) | {
@@ -213,8 +211,6 @@ def _nodes(site: Site, name: str) -> Iterable[Values]:
 
 
 def _partitions(site: Site, name: str) -> Iterable[Values]:
-    from xce.slurm.commands.nodes import groups_of, nodes_in, nodes_of, preempt_mode
-
     everything, same_memory = nodes_of(site), _common_memory(site) != _NO_DEFAULT
     for queue in (each for each in site.config.queues if name in ("", each.name)):
         nodes = nodes_in(queue, everything)
@@ -226,13 +222,13 @@ def _partitions(site: Site, name: str) -> Iterable[Values]:
             "projects": ",".join(queue.projects) or "ALL",
             "qos": ",".join(queue.qos) or "ALL",
             "default": "YES" if queue is site.config.queues[0] else "NO",
-            "default_time": clock(queue.default_time_ns) if queue.default_time_ns else "NONE",
+            "default_time": format_clock(queue.default_time_ns) if queue.default_time_ns else "NONE",
             "max_time": _STYLES["limit"](queue.max_time_ns),
             "max_hosts": queue.max_per_job.get("hosts", "UNLIMITED"),
             "hosts": host_list([node.name for node in nodes]) or "(null)",
             "factor": queue.priority_factor,
             "tier": queue.priority,
-            "sharing": "EXCLUSIVE" if "exclusive" in queue.resreq else "NO",
+            "sharing": sharing(queue),
             "preempt": preempt_mode(site, queue),
             "cpus": cpus,
             "count": len(nodes),
@@ -254,8 +250,6 @@ def _default_memory(resreq: str) -> tuple[str, str]:
 
 
 def _reservations(site: Site, name: str) -> Iterable[Values]:
-    from xce.slurm.commands.nodes import describe_reservations
-
     return (each for each in describe_reservations(site) if name in ("", each["name"]))
 
 
@@ -266,11 +260,11 @@ def _licenses(site: Site, name: str) -> Iterable[Values]:
 
 
 def _config(site: Site, name: str) -> Iterable[str]:
-    from xce.slurm.commands.nodes import preempt_mode
     from xce.slurm.commands.sprio import weights_of
 
     config, weights = site.config, weights_of(site.config)
     preempts = "qos" if any(each.preempts for each in config.qos) else "partition_prio"
+    licenses = [f"{each.removeprefix('license_')}:{count}" for each, count in config.resources.items()]
     settings = {
         "AccountingStorageEnforce": "associations,limits,qos",
         "AccountingStorageTRES": "cpu,mem,node,billing,gres/gpu",
@@ -279,13 +273,12 @@ def _config(site: Site, name: str) -> Iterable[str]:
         **dict([_common_memory(site)]),
         "GresTypes": "gpu",
         "JobRequeue": 1,
-        "Licenses": ",".join(f"{each.removeprefix('license_')}:{n}" for each, n in config.resources.items())
-        or "(null)",
+        "Licenses": ",".join(licenses) or "(null)",
         "MaxArraySize": MAX_ARRAY_TASKS + 1,
         "MinJobAge": f"{MIN_JOB_AGE_NS // SECOND_NS} sec",
         "PreemptMode": preempt_mode(site),
         "PreemptType": f"preempt/{'none' if preempt_mode(site) == 'OFF' else preempts}",
-        "PriorityDecayHalfLife": clock(config.fairshare_half_life_ns),
+        "PriorityDecayHalfLife": format_clock(config.fairshare_half_life_ns),
         "PriorityType": f"priority/{'multifactor' if weights else 'basic'}",
         **{f"PriorityWeight{factor}": weight for factor, weight in sorted(weights.items())},
         "PrivateData": "none",
@@ -324,8 +317,6 @@ def _listed_hosts(text: str) -> list[str]:
     text = text or os.environ.get("SLURM_JOB_NODELIST") or os.environ.get("SLURM_NODELIST", "")
     if not items(text):
         raise Failure("host list is empty", 0)
-    from xce.config.hostnames import check_listed
-
     names: list[str] = []
     for part in [text] if "/" in text else re.findall(r"(?:\[[^\[\]]*\]|[^,\s])+", text):
         names += amounts.hosts(part)

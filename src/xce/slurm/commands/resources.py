@@ -6,6 +6,7 @@ its hosts only where the options name some, or leave their number to be chosen.
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from functools import cached_property
@@ -15,16 +16,16 @@ from typing import TYPE_CHECKING, Final
 from xce.client import Client
 from xce.core.model.specs import BUILT_IN_RESOURCES
 from xce.slurm.commands import amounts
-from xce.slurm.commands.job_options import Options
+from xce.slurm.commands.amounts import BAD_GRES
+from xce.slurm.commands.job_options import MEMORY
 from xce.slurm.commands.program import Failure, Rejected, say
-from xce.slurm.commands.syntax import Syntax
+from xce.slurm.commands.syntax import Options, Syntax, items
 
 if TYPE_CHECKING:
     from xce.core.model.config import Config, Reservation
     from xce.wire.requests import HostInfo, HostList
 
 UNAVAILABLE: Final = "Requested node configuration is not available"
-BAD_GRES: Final = "Invalid generic resource (gres) specification"
 _NOT_YET: Final = {"use-min-nodes", "hold", "begin", "dependency", "array", "reservation"}
 _WORD: Final = "[a-z0-9.]+"  # of a GPU's model
 
@@ -38,27 +39,20 @@ class Counts:
         self.tasks, self.per_task, self.per_host, self.slots_per_gpu, self.per_gpu, self.least_slots = numbers
         self.least_hosts, self.most_hosts = amounts.node_range(options.get("nodes", ""))
         file = options.get("nodefile")
-        self.named = amounts.hosts(
-            f"./{file}" if file and "/" not in file else file or options.get("nodelist", "")
-        )
+        self.named = amounts.hosts(os.path.join(".", file) if file else options.get("nodelist", ""))
         self.excluded = amounts.hosts(options.get("exclude", ""))
-        gres = [
-            amounts.resource(each)
-            for each in options.get("gres", "").split(",")
-            if each.lower() not in ("", "none")
-        ]
+        gres = [amounts.resource(each) for each in items(options.get("gres", "")) if each.lower() != "none"]
         self.others = {name: amount for name, _, amount in gres if name != "gpu"}
         gpus = {"gres": [each for each in gres if each[0] == "gpu"]} | {
-            name: [amounts.resource(f"gpu:{each}") for each in options.get(name, "").split(",") if each]
+            name: [amounts.resource(f"gpu:{each}") for each in items(options.get(name, ""))]
             for name in ("gpus", "gpus-per-node", "gpus-per-task")
         }
         models = {model for some in gpus.values() for _, model, _ in some} - {""}
         if len(models) > 1:
             raise Failure("GPUs of several models in one job are not supported by XCE")
         self.model = min(models, default="")
-        of_gres, self.gpus, per_node, self.gpus_per_task = (
-            sum(each[2] for each in some) for some in gpus.values()
-        )
+        totals = (sum(amount for *_, amount in some) for some in gpus.values())
+        of_gres, self.gpus, per_node, self.gpus_per_task = totals
         self.gpus_per_host = per_node or of_gres
         if self.most_hosts and len(self.named) > self.most_hosts:
             raise Failure(f"invalid number of nodes (-N {len(self.named)}-{self.most_hosts})")
@@ -90,14 +84,11 @@ class Resources:
     def __init__(self, syntax: Syntax, options: Options, client: Client) -> None:
         self._options, self._client = options, client
         self.counts = counts = Counts(syntax, options)
-        self.memory = {
-            name: amounts.size_mib(options, name) for name in ("mem", "mem-per-cpu", "mem-per-gpu")
-        }
-        self.exclusive = options.get("exclusive") in ("", "exclusive")
-        if options.get("exclusive") in ("user", "mcs"):
-            syntax.ignore(
-                f"--exclusive={options['exclusive']}", "a host is shared with anyone or with no one"
-            )
+        self.memory = {name: amounts.size_mib(options, name) for name in MEMORY}
+        whose = options.get("exclusive")
+        self.exclusive = whose in ("", "exclusive")
+        if whose in ("user", "mcs"):
+            syntax.ignore(f"--exclusive={whose}", "a host is shared with anyone or with no one")
         elif "exclusive" in options and not self.exclusive:
             raise amounts.invalid("exclusive")
         if counts.least_hosts > len(counts.named) > 0:
@@ -108,14 +99,11 @@ class Resources:
         self._wants_gpus = bool(counts.gpus_on_each(1))
         if any(name in options and not size for name, size in self.memory.items()):  # all of it
             sizes = {host.spec.resources.get("mem", 0) for host in self._eligible}
-            self.memory["mem"], self.exclusive = (
-                (sizes.pop(), self.exclusive) if len(sizes) == 1 else (0, True)
-            )
+            self.exclusive |= len(sizes) != 1
+            self.memory["mem"] = sizes.pop() if len(sizes) == 1 else 0
         self.hosts = self._host_count()  # 0: any number
         if self.hosts != 1 and "[" in options.get("constraint", "") and "|" in options["constraint"]:
-            raise Failure(
-                "--constraint with [a|b] on several hosts is not supported by XCE; name one of them"
-            )
+            raise Failure("--constraint with [a|b] on several hosts is not supported by XCE; name a or b")
         self.slots, self._span = self._layout()
 
     def resreq(self) -> str:
@@ -123,10 +111,9 @@ class Resources:
         gpus = counts.gpus_on_each(hosts)
         by_slot = counts.gpus_per_task and not counts.gpus_per_host and self.slots == counts.tasks
         mem_mib = self.memory["mem"] or self.memory["mem-per-gpu"] * gpus
+        per_slot_mib = self.memory["mem-per-cpu"]
         usage = {
-            "mem": f"{self.memory['mem-per-cpu']}M/slot"
-            if self.memory["mem-per-cpu"]
-            else mem_mib and f"{mem_mib}M",
+            "mem": f"{per_slot_mib}M/slot" if per_slot_mib else mem_mib and f"{mem_mib}M",
             "gpus": f"{counts.gpus_per_task}/slot" if by_slot and "overcommit" not in self._options else gpus,
             **self._site_resources(),
         }
@@ -174,9 +161,8 @@ class Resources:
         least = max(counts.least_hosts, -(-counts.tasks // counts.per_host) if counts.per_host else 0)
         most = len(counts.named) or counts.most_hosts
         if least > most > 0:
-            raise Rejected(
-                UNAVAILABLE, f"{counts.tasks} tasks at {counts.per_host} a host need {least} hosts"
-            )
+            cause = f"{counts.tasks} tasks at {counts.per_host} a host need {least} hosts"
+            raise Rejected(UNAVAILABLE, cause)
         if counts.per_host or least == most > 0:
             return least
         if most and not self._options.keys() & _NOT_YET:  # of a range, as many as could start now

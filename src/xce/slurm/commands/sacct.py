@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
 
@@ -12,74 +12,68 @@ from msgspec.structs import replace
 from xce.client import JobInfo, JobState, XceError
 from xce.slurm.commands import layout
 from xce.slurm.commands.amounts import moment_ns
-from xce.slurm.commands.fields import FIELDS, Field
+from xce.slurm.commands.fields import FIELDS, Field, styles
 from xce.slurm.commands.filters import by_step, filters
-from xce.slurm.commands.layout import Ruled, clock
-from xce.slurm.commands.parts import attempts_of, steps_of
+from xce.slurm.commands.layout import RULED_OPTIONS, Ruled, widths_of
 from xce.slurm.commands.program import Failure
-from xce.slurm.commands.site import (
-    Row,
-    Site,
-    account_of,
-    check_cluster,
-    items,
-    parse_ids,
-    rows_of,
-    user_names,
-)
+from xce.slurm.commands.rows import Row, attempts_of, rows_of, steps_of
+from xce.slurm.commands.site import Site, parse_ids
 from xce.slurm.commands.states import parse_states, state_of
-from xce.slurm.commands.syntax import Option, Syntax, ignored, refused
-from xce.text.units import SECOND_NS
+from xce.slurm.commands.syntax import (
+    CLUSTERS,
+    VERBOSE,
+    Option,
+    Options,
+    Syntax,
+    items,
+    needless,
+    refused,
+)
+from xce.text.units import SECOND_NS, format_clock
 from xce.wire.requests import ListJobs
 
 SYNTAX = Syntax(
     "sacct",
     "[OPTIONS]",
-    [
-        Option("-j --jobs=IDS", "Only these jobs, arrays, tasks and steps, however old."),
-        Option("-S --starttime=TIME", "The start of the period; by default, midnight."),
-        Option("-E --endtime=TIME", "Its end; by default, now."),
-        Option("-s --state=STATES", "Only the jobs that were in these states during it."),
-        Option("-T --truncate", "Cut starts and ends to the period."),
-        Option("-u --user --uid=USERS", "The jobs of these users, in place of your own."),
-        Option("-a --allusers", "Everyone's."),
-        Option("-g --group --gid=GROUPS", "Only those of users with these primary groups."),
-        Option("-A --accounts=NAMES", "Only those of these projects."),
-        Option("-r --partition=NAMES", "Only those in these queues."),
-        Option("-q --qos=NAMES", "Only those with one of these QOS."),
-        Option("--name=NAMES", "Only those of these names."),
-        Option("-N --nodelist=HOSTS", "Only those that ran on these hosts."),
-        Option("-i --nnodes=N[-N]", "Only those on so many hosts."),
-        Option("-I --ncpus=N[-N]", "Only those with so many slots."),
-        Option("-k --timelimit-min=TIME", "Only those with this time limit or, with -K, at least this."),
-        Option("-K --timelimit-max=TIME", "With -k, the longest limit."),
-        Option("-C --constraints=FEATURES", "Only your jobs that asked for all of these."),
-        Option("-W --wckeys=KEYS", "Only your jobs with these keys."),
-        Option("-R --reason=REASONS", "Only those that now wait for these reasons."),
-        Option("-X --allocations", "Leave out steps."),
-        Option("-D --duplicates", "Add the attempts after which a job was requeued."),
-        Option("--array", "A row for each pending task."),
-        Option("-o --format --fields=FIELDS", "The columns, as in `JobID,State%20`."),
-        Option("-b --brief", "The id, the state and the exit code."),
-        Option("-l --long", "Many columns."),
-        Option("-e --helpformat", "List the fields."),
-        Option("-n --noheader", "Leave out the header."),
-        Option("-p --parsable", "End each cell with `|`."),
-        Option("-P --parsable2", "Put `|` between cells."),
-        Option("--delimiter=TEXT", "In place of `|`."),
-        Option("--units=UNIT", "Sizes in K, M, G, T or P."),
-        Option("--noconvert", "Requests in MiB, and use in bytes."),
-        Option("-M --clusters=NAMES", "This cluster's name, or `all`."),
-        Option("-h --help", "Print this."),
-        *(Option(spec, "As without it.") for spec in ("-L --allclusters", "--local", "--federation")),
-        *(Option(spec, "As without it.") for spec in ("--use-local-uid", "--whole-hetjob[=YES]")),
-        *ignored("there is no more to tell", "-v --verbose"),
-        *refused("use `xce jobs --json`", "--json", "--yaml"),
-        *refused("use `scontrol write batch_script ID` before the job ends", "-B --batch-script"),
-        *refused("no report shows a job's environment", "--env-vars"),
-        *refused("there is no job completion log", "-c --completion", "-f --file=FILE"),
-        *refused("jobs have no such attribute", "-x --associations=IDS", "-F --flags=FLAGS"),
-    ],
+    Option("-j --jobs=IDS", "Only these jobs, arrays, tasks and steps, however old."),
+    Option("-S --starttime=TIME", "The start of the period; by default, midnight."),
+    Option("-E --endtime=TIME", "Its end; by default, now."),
+    Option("-s --state=STATES", "Only the jobs that were in these states during it."),
+    Option("-T --truncate", "Cut starts and ends to the period."),
+    Option("-u --user --uid=USERS", "The jobs of these users, in place of your own."),
+    Option("-a --allusers", "Everyone's."),
+    Option("-g --group --gid=GROUPS", "Only those of users with these primary groups."),
+    Option("-A --accounts=NAMES", "Only those of these projects."),
+    Option("-r --partition=NAMES", "Only those in these queues."),
+    Option("-q --qos=NAMES", "Only those with one of these QOS."),
+    Option("--name=NAMES", "Only those of these names."),
+    Option("-N --nodelist=HOSTS", "Only those that ran on these hosts."),
+    Option("-i --nnodes=N[-N]", "Only those on so many hosts."),
+    Option("-I --ncpus=N[-N]", "Only those with so many slots."),
+    Option("-k --timelimit-min=TIME", "Only those with this time limit or, with -K, at least this."),
+    Option("-K --timelimit-max=TIME", "With -k, the longest limit."),
+    Option("-C --constraints=FEATURES", "Only your jobs that asked for all of these."),
+    Option("-W --wckeys=KEYS", "Only your jobs with these keys."),
+    Option("-R --reason=REASONS", "Only those that now wait for these reasons."),
+    Option("-X --allocations", "Leave out steps."),
+    Option("-D --duplicates", "Add the attempts after which a job was requeued."),
+    Option("--array", "A row for each pending task."),
+    Option("-o --format --fields=FIELDS", "The columns, as in `JobID,State%20`."),
+    Option("-b --brief", "The id, the state and the exit code."),
+    Option("-l --long", "Many columns."),
+    Option("-e --helpformat", "List the fields."),
+    *RULED_OPTIONS,
+    Option("--delimiter=TEXT", "In place of `|`."),
+    Option("--units=UNIT", "Sizes in K, M, G, T or P."),
+    Option("--noconvert", "Requests in MiB, and use in bytes."),
+    CLUSTERS,
+    *needless("-L --allclusters", "--local", "--federation", "--use-local-uid", "--whole-hetjob[=YES]"),
+    VERBOSE,
+    *refused("use `xce jobs --json`", "--json", "--yaml"),
+    *refused("use `scontrol write batch_script ID` before the job ends", "-B --batch-script"),
+    *refused("no report shows a job's environment", "--env-vars"),
+    *refused("there is no job completion log", "-c --completion", "-f --file=FILE"),
+    *refused("jobs have no such attribute", "-x --associations=IDS", "-F --flags=FLAGS"),
 )
 
 _USUAL = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
@@ -94,57 +88,20 @@ _SETS = {
     "TRESUsageInTot,TRESUsageOutMax,TRESUsageOutMaxNode,TRESUsageOutMaxTask,TRESUsageOutAve,TRESUsageOutTot",
 }
 # The fields that are always empty, with their widths: what no job of XCE's has, and what it does not measure.
-UNSET = [
-    "AdminComment 15",
-    "AssocID 7",
-    "BlockID 16",
-    "Container 19",
-    "DBIndex -10",
-    "Extra 14",
-    "FailedNode 10",
-    "Flags 19",
-    "Layout 9",
-    "McsLabel 12",
-    "QOSRAW 6",
-    "ReqCPUFreq 10",
-    "ReqCPUFreqGov 13",
-    "ReqCPUFreqMax 13",
-    "ReqCPUFreqMin 13",
-    "ReservationId 8",
-    "SystemComment 15",
-    "WCKeyID 10",
-]
-UNMEASURED = [
-    *[
-        "AveCPUFreq 10",
-        "AveDiskRead 14",
-        "AveDiskWrite 14",
-        "AvePages 10",
-        "AveVMSize 10",
-        "ConsumedEnergy 14",
-        "ConsumedEnergyRaw 17",
-        "MaxDiskRead 12",
-        "MaxDiskReadNode 15",
-        "MaxDiskReadTask 15",
-        "MaxDiskWrite 12",
-        "MaxDiskWriteNode 16",
-        "MaxDiskWriteTask 16",
-        "MaxPages 8",
-        "MaxPagesNode 12",
-        "MaxPagesTask 14",
-        "MaxVMSize 10",
-        "MaxVMSizeNode 14",
-        "MaxVMSizeTask 14",
-        "SystemCPU 10",
-        "UserCPU 10",
-    ],
-    *(
-        f"TRESUsage{way}{what} {len(f'TRESUsage{way}{what}')}"
-        for way in ("In", "Out")
-        for what in ("Ave", "Max", "MaxNode", "MaxTask", "Min", "MinNode", "MinTask", "Tot")
-    ),
-]
-_EMPTY = [Field("", each, "plain", lambda row: None) for each in (*UNSET, *UNMEASURED)]
+UNSET = widths_of("""AdminComment:15 AssocID:7 BlockID:16 Container:19 DBIndex:-10 Extra:14 FailedNode:10
+    Flags:19 Layout:9 McsLabel:12 QOSRAW:6 ReqCPUFreq:10 ReqCPUFreqGov:13 ReqCPUFreqMax:13 ReqCPUFreqMin:13
+    ReservationId:8 SystemComment:15 WCKeyID:10""")
+UNMEASURED = widths_of("""AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:10 AveVMSize:10
+    ConsumedEnergy:14 ConsumedEnergyRaw:17 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15
+    MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12 MaxPagesTask:14
+    MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14 SystemCPU:10 UserCPU:10""")
+UNMEASURED |= {
+    name: len(name)
+    for way in ("In", "Out")
+    for what in ("Ave", "Max", "MaxNode", "MaxTask", "Min", "MinNode", "MinTask", "Tot")
+    for name in [f"TRESUsage{way}{what}"]
+}
+_EMPTY = [Field("", f"{name} {n}", "plain", lambda row: None) for name, n in (UNSET | UNMEASURED).items()]
 BY_NAME = {
     field.sacct.split()[0]: field
     for field in sorted((*FIELDS, *_EMPTY), key=lambda field: field.sacct.lower())
@@ -167,41 +124,35 @@ def main(argv: list[str]) -> None:
         for at in range(0, len(names), 4):
             print(" ".join(name.ljust(19) for name in names[at : at + 4]))
         return
-    check_cluster(options)
     chosen = ",".join(_SETS.get(name, value) for name, value in line.given if name in ("format", *_SETS))
     chosen = chosen or os.environ.get("SACCT_FORMAT") or _USUAL
-    chosen = re.sub(
-        r"(?i)(?<![^,])all?(%[^,]*)?(?![^,])",
-        lambda all_: ",".join(each + (all_[1] or "") for each in BY_NAME),
-        chosen,
-    )
+    every = ",".join(rf"{name}\1" for name in BY_NAME)  # each with the width that `all` is given
+    chosen = re.sub(r"(?i)(?<![^,])all?(%[^,]*)?(?![^,])", every, chosen)
     table = Ruled(chosen, _WIDTHS, options, 'sacct: error: Invalid field requested: "{}"')
-    if lacking := [name for name in table.names if BY_NAME[name].sacct in UNMEASURED]:
-        SYNTAX.ignore(
-            f"the field {', '.join(lacking[:3])}{'...' * (len(lacking) > 3)}", "XCE does not measure it"
-        )
+    if lacking := [name for name in table.names if name in UNMEASURED]:
+        named = ", ".join(lacking[:3]) + "..." * (len(lacking) > 3)
+        SYNTAX.ignore(f"the field {named}", "XCE does not measure it")
     cells = [_cell(BY_NAME[name], options) for name in table.names]
     with Site() as site:
         rows = _History(site, options, "Priority" in table.names).rows()
         table.print([cell(row) for cell in cells] for row in rows)
 
 
-def _cell(field: Field, options: Mapping[str, str]) -> Callable[[Row], str]:
+def _cell(field: Field, options: Options) -> Callable[[Row], str]:
     unit = options.get("units", "M" if "noconvert" in options else "").upper()
     if unit not in ("", *layout.UNITS):
         raise Failure(f"--units takes one of {', '.join(layout.UNITS)}, not {unit[:20]!r}")
     in_bytes = "noconvert" in options and "units" not in options
-    styles: dict[str, Callable[[Any], str]] = {
-        "moment": lambda at_ns: layout.moment(at_ns) if at_ns else "Unknown",
-        "span": clock,
+    own: dict[str, Callable[[Any], str]] = {
+        "text": str,
         "seconds": lambda span_ns: str(span_ns // SECOND_NS),
-        "limit": lambda limit_ns: clock(limit_ns) if limit_ns else "UNLIMITED",
         "cpu": _cpu_time,
         "size": lambda mib: layout.size(mib, unit) if mib else "0?",
         "peak": lambda mib: str(mib << 20) if in_bytes else layout.size(mib, unit or "K"),
         "tres": lambda amounts: layout.tres(dict(sorted(amounts.items())), unit),
     }
-    style, only = styles.get(field.kind, str), "".join(field.sacct.split()[2:])
+    style = (styles(format_clock, "Unknown") | own)[field.kind]
+    only = "".join(field.sacct.split()[2:])
 
     def cell(row: Row) -> str:
         value = None if only == ("job" if row.step else "step") else field.read(row)
@@ -211,34 +162,29 @@ def _cell(field: Field, options: Mapping[str, str]) -> Callable[[Row], str]:
 
 
 def _cpu_time(cpu_ns: int) -> str:
-    text, milliseconds = clock(cpu_ns), cpu_ns // 1_000_000
+    text, milliseconds = format_clock(cpu_ns), cpu_ns // 1_000_000
     return f"{text[3:]}.{milliseconds % 1000:03}" if milliseconds and text.startswith("00:") else text
 
 
 class _History:
-    def __init__(self, site: Site, options: Mapping[str, str], ranks: bool) -> None:
+    def __init__(self, site: Site, options: Options, ranks: bool) -> None:
         self._site, self._options, self._ranks = site, options, ranks
-        self._names = parse_ids(
-            options.get("jobs", ""), "sacct: fatal: Bad job/step specified: {}", bare=True
-        )
-        self._states = parse_states(
-            options.get("state", ""), "sacct: fatal: unrecognized job state value '{}'", bare=True
-        )
+        ids, states = options.get("jobs", ""), options.get("state", "")
+        self._names = parse_ids(ids, "sacct: fatal: Bad job/step specified: {}", bare=True)
+        self._states = parse_states(states, "sacct: fatal: unrecognized job state value '{}'", bare=True)
         self._tests = filters(options)
         self._job_names = items(options.get("name", ""))
-        self._users = user_names(options.get("user", ""))
+        self._users = site.users(options)
         if not (self._users or self._names or "allusers" in options or os.getuid() == 0):
             self._users = [site.user]
         now_s = int(time.time())
         midnight_s = int(time.mktime((*time.localtime()[:3], 0, 0, 0, 0, 0, -1)))
-        since_s, until_s = (
-            _seconds(options[name]) if name in options else None for name in ("starttime", "endtime")
-        )
-        self._since_s = (
-            since_s if since_s is not None else 0 if self._names else now_s if self._states else midnight_s
-        )
-        self._until_s = until_s if until_s is not None else since_s if since_s and self._states else now_s
-        self._is_open = until_s is None and not (since_s and self._states)  # the cluster's clock may be ahead
+        usual_s = 0 if self._names else now_s if self._states else midnight_s
+        self._since_s = _seconds(options["starttime"]) if "starttime" in options else usual_s
+        is_instant = self._states and "starttime" in options and self._since_s
+        usual_s = self._since_s if is_instant else now_s
+        self._until_s = _seconds(options["endtime"]) if "endtime" in options else usual_s
+        self._is_open = not ("endtime" in options or is_instant)  # the cluster's clock may be ahead
         if self._since_s > self._until_s:
             start, end = (layout.moment(each * SECOND_NS) for each in (self._since_s, self._until_s))
             raise Failure(f"Start time ({start}) requested is after end time ({end}).")
@@ -255,9 +201,8 @@ class _History:
         )
         jobs = self._site.find(self._names, query, self._users)
         first = list(islice(jobs, 1))
-        for user in () if first else self._users:
-            if not account_of(user) and user != self._site.user:
-                raise Failure(f"Invalid user id: {user}")
+        if not first and (strangers := self._site.strangers(self._users)):
+            raise Failure(f"Invalid user id: {strangers[0]}")
         return self._rows(chain(first, jobs))
 
     def _rows(self, jobs: Iterator[JobInfo]) -> Iterator[Row]:
@@ -277,12 +222,9 @@ class _History:
 
     def _in_period(self, row: Row) -> bool:
         job, since_s = row.job, self._since_s
-        eligible_s, start_s, end_s = (
-            each // SECOND_NS for each in (job.eligible_ns, job.start_ns, job.end_ns)
-        )
-        until_s = (
-            max(self._until_s, start_s, end_s, job.submit_ns // SECOND_NS) if self._is_open else self._until_s
-        )
+        moments_ns = job.submit_ns, job.eligible_ns, job.start_ns, job.end_ns
+        submit_s, eligible_s, start_s, end_s = (each // SECOND_NS for each in moments_ns)
+        until_s = max(self._until_s, start_s, end_s, submit_s) if self._is_open else self._until_s
         lasts, was_eligible = not end_s or end_s >= since_s, 0 < eligible_s <= until_s
         if not self._states:
             return lasts and (was_eligible or bool(self._names))

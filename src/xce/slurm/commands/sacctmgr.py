@@ -1,29 +1,26 @@
 """`sacctmgr show`: the config's projects, users and QOS. They are changed in the config, and not here."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
+from itertools import groupby
 
 from xce.core.model.config import MINUTES, RESOURCES, ProjectConfig, QosConfig
 from xce.core.model.specs import WHOLE
 from xce.slurm.commands import CLUSTER, layout
 from xce.slurm.commands.associations import Association, associations
-from xce.slurm.commands.layout import Ruled, clock
+from xce.slurm.commands.layout import RULED_OPTIONS, Ruled
 from xce.slurm.commands.program import Failure
-from xce.slurm.commands.site import Site, items
-from xce.slurm.commands.syntax import Option, Syntax, ignored
+from xce.slurm.commands.site import Site
+from xce.slurm.commands.syntax import VERBOSE, Option, Syntax, items, needless
 from xce.slurm.policy import TRES
+from xce.text.units import format_clock
 
 SYNTAX = Syntax(
     "sacctmgr",
     "[OPTIONS] show|list account|association|cluster|qos|tres|user [NAME] [KEY=VALUES]... [format=FIELDS]",
-    [
-        Option("-s --associations", "A row for each association of a user or an account."),
-        Option("-n --noheader", "Leave out the header."),
-        Option("-p --parsable", "End each cell with `|`."),
-        Option("-P --parsable2", "Put `|` between cells."),
-        Option("-h --help", "Print this."),
-        *(Option(spec, "As without it.") for spec in ("-i --immediate", "-r --readonly", "-Q --quiet")),
-        *ignored("there is no more to tell", "-v --verbose"),
-    ],
+    Option("-s --associations", "A row for each association of a user or an account."),
+    *RULED_OPTIONS,
+    *needless("-i --immediate", "-r --readonly", "-Q --quiet"),
+    VERBOSE,
 )
 # Each field's header and width, and then its other names.
 _SPELLINGS = """
@@ -70,24 +67,11 @@ _USUAL = {  # without associations, and what they add
     "users": ("User,Def Acct,Admin", f"Cluster,Account,Partition,Share,Priority,{_OF_JOBS}"),
 }
 _NAMED_BY = {"accounts": "Account", "users": "User", "clusters": "Cluster", "associations": "Account"}
-_KEYS = {
-    "accounts": "Account",
-    "users": "User",
-    "clusters": "Cluster",
-    "partitions": "Partition",
-    "qoslevel": "QOS",
-}
-_KEYS |= {"parent": "ParentName", "defaultaccount": "Def Acct", "ids": "ID", "type": "Type"}
-_SWITCHES = (
-    "where",
-    "withassoc",
-    "withcoordinator",
-    "withdeleted",
-    "tree",
-    "onlydefaults",
-    "woplimits",
-    "wolimits",
-)
+_KEYS = {"accounts": "Account", "users": "User", "clusters": "Cluster", "partitions": "Partition"}
+_KEYS |= {"qoslevel": "QOS", "parent": "ParentName", "defaultaccount": "Def Acct"}
+_KEYS |= {"ids": "ID", "type": "Type"}
+_SWITCHES = "where withassoc withcoordinator withdeleted tree onlydefaults woplimits wolimits"
+_TRES = ("cpu::1", "mem::2", "node::4", "billing::5", "gres:gpu:1001")  # each one's type, name and id
 
 Values = dict[str, str]
 
@@ -96,9 +80,7 @@ def main(argv: list[str]) -> None:
     line = SYNTAX.parse(argv)
     options, (verb, entity, *words) = line.options, [*line.words, "", ""][: max(2, len(line.words))]
     if not _expand(verb, ("show", "list")):
-        raise Failure(
-            "XCE has only `sacctmgr show`; projects, users and QOS are changed in the cluster's config"
-        )
+        raise Failure("XCE has only `sacctmgr show`; change projects, users and QOS in the cluster's config")
     if not (entity := _expand(entity, _USUAL)):
         raise Failure(f"No valid entity in list command; XCE lists {', '.join(_USUAL)}", bare=True)
     switches, fields, wanted = _read(words, _NAMED_BY.get(entity, "Name"))
@@ -107,17 +89,9 @@ def main(argv: list[str]) -> None:
     table = Ruled(",".join(fields) or f"{usual},{more * joined}", WIDTHS, options, "Unknown field '{}'")
     with Site() as site:
         rows = list(_rows(site, entity, joined, switches))
-    table.print(
-        (
-            [row.get(HEADERS[name], "") for name in table.names]
-            for row in rows
-            if all(
-                not some.isdisjoint(row.get(key, "").strip().lower().split(","))
-                for key, some in wanted.items()
-            )
-        ),
-        HEADERS,
-    )
+    for key, some in wanted.items():
+        rows = [row for row in rows if some.intersection(row.get(key, "").strip().lower().split(","))]
+    table.print(([row.get(HEADERS[name], "") for name in table.names] for row in rows), HEADERS)
 
 
 def _expand(start: str, words: Iterable[str]) -> str:
@@ -129,7 +103,7 @@ def _read(words: list[str], name_field: str) -> tuple[set[str], list[str], dict[
     switches, fields, wanted = set(), [], dict[str, set[str]]()
     for word in words:
         key, equals, text = word.partition("=") if "=" in word else ("names", "", word)
-        if not equals and len(word) > 3 and (switch := _expand(word, _SWITCHES)):
+        if not equals and len(word) > 3 and (switch := _expand(word, _SWITCHES.split())):
             switches.add(switch)
         elif _expand(key, ["format"]):
             fields.append(text)
@@ -140,41 +114,32 @@ def _read(words: list[str], name_field: str) -> tuple[set[str], list[str], dict[
     return switches, fields, wanted
 
 
-def _rows(site: Site, entity: str, joined: bool, switches: set[str]) -> Iterator[Values]:
+def _rows(site: Site, entity: str, joined: bool, switches: set[str]) -> Iterable[Values]:
     if entity == "qos":
-        yield from map(_of_qos, (*map(QosConfig, site.implied_qos), *site.config.qos))
-        return
+        return map(_of_qos, (*map(QosConfig, site.implied_qos), *site.config.qos))
     if entity == "tres":
-        kinds = (
-            ("cpu", "", "1"),
-            ("mem", "", "2"),
-            ("node", "", "4"),
-            ("billing", "", "5"),
-            ("gres", "gpu", "1001"),
-        )
-        yield from (dict(zip(("Type", "Name", "ID"), kind, strict=True)) for kind in kinds)
-        return
+        return (dict(zip(("Type", "Name", "ID"), each.split(":"), strict=True)) for each in _TRES)
     tree = associations(site)
     homes = {each.user: each.account for each in tree if each.is_default}
-    chosen: dict[str, Callable[[], Iterable[Association]]] = {
-        "associations": lambda: (each for each in tree if each.is_default or "onlydefaults" not in switches),
-        "clusters": lambda: tree[:1],
-        "accounts": lambda: sorted(
-            (each for each in tree if joined or not each.user), key=lambda each: each.account
-        ),
-        "users": lambda: sorted((each for each in tree if each.user), key=lambda each: each.user),
-    }
-    seen = set()
-    for each in chosen[entity]():
-        if entity != "users" or joined or each.user not in seen:
-            seen.add(each.user)
-            admin = "Administrator" if each.user == site.user and site.is_admin else "None"
-            indent = " " * each.depth * ("tree" in switches)
-            yield _of_association(each) | {
-                "Def Acct": homes.get(each.user, ""),
-                "Admin": admin,
-                "Account": indent + each.account,
-            }
+    if entity == "associations":
+        chosen = [each for each in tree if each.is_default or "onlydefaults" not in switches]
+    elif entity == "accounts":
+        chosen = sorted((each for each in tree if joined or not each.user), key=lambda each: each.account)
+    elif entity == "users":
+        chosen = sorted((each for each in tree if each.user), key=lambda each: each.user)
+        if not joined:
+            chosen = [next(same) for _, same in groupby(chosen, lambda each: each.user)]
+    else:
+        chosen = tree[:1]
+    return (
+        _of_association(each)
+        | {
+            "Def Acct": homes.get(each.user, ""),
+            "Admin": "Administrator" if each.user == site.user and site.is_admin else "None",
+            "Account": " " * each.depth * ("tree" in switches) + each.account,
+        }
+        for each in chosen
+    )
 
 
 def _of_association(each: Association) -> Values:
@@ -196,23 +161,18 @@ def _of_qos(qos: QosConfig) -> Values:
     return _limits(qos) | {
         "Name": qos.name,
         "Priority": str(qos.priority),
-        "GraceTime": clock(qos.grace_ns),
+        "GraceTime": format_clock(qos.grace_ns),
         "Preempt": ",".join(qos.preempts),
-        "PreemptExemptTime": clock(qos.min_run_ns) if qos.min_run_ns else "",
+        "PreemptExemptTime": format_clock(qos.min_run_ns) if qos.min_run_ns else "",
         "PreemptMode": "cluster",
         "UsageFactor": f"{qos.usage_factor / WHOLE:f}",
     }
 
 
 def _limits(rules: ProjectConfig | QosConfig) -> Values:
-    values = {"MaxWall": clock(rules.max_time_ns) if rules.max_time_ns else ""}
-    tables = {
-        "Grp{}": rules.max,
-        "Max{}": rules.max_per_job,
-        "Max{}PU": rules.max_per_user,
-        "Max{}PA": rules.max_per_project,
-    }
-    for name, table in tables.items():
+    values = {"MaxWall": format_clock(rules.max_time_ns) if rules.max_time_ns else ""}
+    tables = rules.max, rules.max_per_job, rules.max_per_user, rules.max_per_project
+    for name, table in zip(("Grp{}", "Max{}", "Max{}PU", "Max{}PA"), tables, strict=True):
         minutes = {tres: table.get(MINUTES[RESOURCES.index(key)], 0) for tres, key in TRES.items()}
         values[name.format("TRES")] = layout.tres({tres: table.get(key, 0) for tres, key in TRES.items()})
         values[name.format("TRESMins" if name == "Max{}" else "TRESRunMins")] = layout.tres(minutes)

@@ -5,8 +5,7 @@ import os
 from xce.client import Client
 from xce.client.values import make_launch, parse_signal
 from xce.slurm import variables
-from xce.slurm.commands.batch import NO_COMPONENTS
-from xce.slurm.commands.job_options import from_environment, layered, syntax_of
+from xce.slurm.commands.job_options import NO_COMPONENTS, layered, syntax_of
 from xce.slurm.commands.program import Failure
 from xce.slurm.commands.submission import NewJob, in_slurms_words
 
@@ -15,7 +14,7 @@ SYNTAX = syntax_of("salloc", "[OPTIONS] [COMMAND [ARGUMENTS]]")
 
 def main(argv: list[str]) -> int:
     line = SYNTAX.parse(argv)
-    options = layered(from_environment(SYNTAX, os.environ), line.options)
+    options = layered(SYNTAX.from_environment(), line.options)
     if line.words[:1] == [":"]:
         raise Failure(NO_COMPONENTS)
     command, stays = line.words or [os.environ.get("SHELL") or "/bin/sh"], "no-shell" in options

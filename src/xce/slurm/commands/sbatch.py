@@ -5,19 +5,19 @@ import sys
 
 from xce.client import Client, JobState
 from xce.client.programs import find_program
-from xce.client.scripts import MAX_SCRIPT_BYTES, parse_script
+from xce.client.scripts import MAX_SCRIPT_BYTES, TOO_LONG, parse_script
 from xce.slurm.commands import CLUSTER, batch
-from xce.slurm.commands.job_options import from_environment, layered
+from xce.slurm.commands.job_options import NO_COMPONENTS, layered, syntax_of
 from xce.slurm.commands.program import Failure
 from xce.slurm.commands.submission import in_slurms_words
 
-SYNTAX = batch.new_syntax()
+SYNTAX = syntax_of("sbatch", batch.USAGE)
 
 
 def main(argv: list[str]) -> int:
     line = SYNTAX.parse(argv)
     if line.words[:1] == [":"]:
-        raise Failure(batch.NO_COMPONENTS)
+        raise Failure(NO_COMPONENTS)
     if "wrap" in line.options:
         if line.words:
             raise Failure("Script arguments not permitted with --wrap option")
@@ -27,11 +27,9 @@ def main(argv: list[str]) -> int:
         path = _find(line.words[0]) if line.words else ""
         name, text = os.path.basename(path) or "sbatch", _read(path)
         script = parse_script(name, text)
-    options = layered(batch.directives(SYNTAX, script), from_environment(SYNTAX, os.environ), line.options)
+    options = layered(batch.directives(SYNTAX, script), SYNTAX.from_environment(), line.options)
     if script.directives:
-        SYNTAX.ignore(
-            f"#XCE on line {script.directives[0][0]} of {name}", "only `xce submit` reads those lines"
-        )
+        SYNTAX.ignore(f"#XCE on line {script.directives[0][0]} of {name}", "only `xce submit` reads it")
     batch.check_others(script, options)
     with Client() as client:
         with in_slurms_words("sbatch"):
@@ -40,10 +38,8 @@ def main(argv: list[str]) -> int:
         if "parsable" in options:
             print(f"{job_id};{CLUSTER}" if "clusters" in options else job_id, flush=True)
         elif "quiet" not in options:
-            print(
-                f"Submitted batch job {job_id}{f' on cluster {CLUSTER}' * ('clusters' in options)}",
-                flush=True,
-            )
+            where = f" on cluster {CLUSTER}" if "clusters" in options else ""
+            print(f"Submitted batch job {job_id}{where}", flush=True)
         return _wait(client, job_id) if "wait" in options else 0
 
 
@@ -58,7 +54,7 @@ def _read(path: str) -> bytes:
     except OSError:
         raise Failure(f"Unable to open file {os.path.relpath(path or '-')}") from None
     if len(text) > MAX_SCRIPT_BYTES:
-        raise Failure("the script is over the limit of 1 MiB; call it from a shorter one")
+        raise Failure(f"the script {TOO_LONG}")
     if not text.strip():
         raise Failure("Batch script contains only whitespace!" if text else "Batch script is empty!")
     if not text.startswith(b"#!"):

@@ -3,30 +3,28 @@
 import os
 import signal
 import sys
-from collections.abc import Mapping
+
+from msgspec.structs import replace
 
 from xce.client import InputError, JobInfo, JobState
+from xce.client.client import ACTIVE
 from xce.client.values import parse_signal
 from xce.slurm.commands.fields import label
 from xce.slurm.commands.filters import filters
-from xce.slurm.commands.layout import one_line
-from xce.slurm.commands.program import Failure, say
-from xce.slurm.commands.site import (
-    UNFINISHED,
-    JobName,
-    Row,
-    Site,
-    account_of,
-    check_cluster,
-    parse_ids,
-    recent_jobs,
-    rows_of,
-    singly,
-    user_names,
-    with_environment,
-)
+from xce.slurm.commands.program import ENDED, PENDING, UNKNOWN_ID, Failure, say
+from xce.slurm.commands.rows import Row, rows_of, singly
+from xce.slurm.commands.site import JobName, Site, parse_ids, recent_jobs
 from xce.slurm.commands.states import parse_states, stored_as
-from xce.slurm.commands.syntax import Option, Syntax, ignored, refused
+from xce.slurm.commands.syntax import (
+    CLUSTERS,
+    Option,
+    Options,
+    Syntax,
+    ignored,
+    needless,
+    refused,
+)
+from xce.text.terminal import one_line
 from xce.wire.requests import ListJobs
 
 _FILTERS = [
@@ -44,33 +42,28 @@ _FILTERS = [
 SYNTAX = Syntax(
     "scancel",
     "[OPTIONS] [ID[_INDEX][.STEP]]...",
-    [
-        *_FILTERS,
-        Option("-s --signal=NAME", "Send this signal to the tasks that `srun` started, and cancel nothing."),
-        Option("-b --batch", "Send it to the script's shell alone."),
-        Option("-f --full", "Send it to every process."),
-        Option("-i --interactive", "Ask about each job."),
-        Option("-Q --quiet", "Say nothing of jobs that have ended."),
-        Option("-v --verbose", "Tell what is done."),
-        Option("-M --clusters=NAMES", "This cluster's name, or `all`."),
-        Option("--ctld", "As without it."),
-        *ignored("there are no burst buffers", "-H --hurry"),
-        *refused("there are no federations", "--sibling=CLUSTER"),
-    ],
+    *_FILTERS,
+    Option("-s --signal=NAME", "Send this signal to the tasks that `srun` started, and cancel nothing."),
+    Option("-b --batch", "Send it to the script's shell alone."),
+    Option("-f --full", "Send it to every process."),
+    Option("-i --interactive", "Ask about each job."),
+    Option("-Q --quiet", "Say nothing of jobs that have ended."),
+    Option("-v --verbose", "Tell what is done."),
+    CLUSTERS,
+    *needless("--ctld"),
+    *ignored("there are no burst buffers", "-H --hurry"),
+    *refused("there are no federations", "--sibling=CLUSTER"),
+    variables="accounts=ACCOUNT name partition qos state user wckeys=WCKEY verbose",
 )
 DENIED = 210  # the status that Slurm's gives for another user's job
 
 
 def main(argv: list[str]) -> int:
     line = SYNTAX.parse(argv)
-    options = with_environment(
-        line.options, "scancel", accounts="ACCOUNT", name="NAME", partition="PARTITION", qos="QOS",
-        state="STATE", user="USER", wckeys="WCKEY", verbose="VERBOSE",
-    )  # fmt: skip
+    options = SYNTAX.from_environment() | line.options
     for flag in ("batch", "full", "interactive"):
         if os.environ.get(f"SCANCEL_{flag.upper()}", "").lower() in ("true", "t"):
             options[flag] = ""
-    check_cluster(options)
     names = parse_ids(" ".join(line.words), "Invalid job id {}")
     for each in _FILTERS:  # an unset variable must not widen what is cancelled
         if each.takes_value and each.name in options and not options[each.name].strip(", "):
@@ -86,22 +79,19 @@ def main(argv: list[str]) -> int:
 
 
 class _Cancelling:
-    def __init__(self, site: Site, options: Mapping[str, str], number: int) -> None:
+    def __init__(self, site: Site, options: Options, number: int) -> None:
         self._site, self._options, self._number = site, options, number
         self._status = 0
         self._cancels = number == signal.SIGKILL
         complaint = "Invalid job state specified: {}\nValid job states are PENDING, RUNNING, and SUSPENDED"
         named = stored_as(parse_states(options.get("state", "PD,R"), complaint, bare=True))
-        self._states = tuple(state for state in named if state in UNFINISHED)
+        self._states = tuple(state for state in named if state in ACTIVE)
         if named and not self._states:
             raise Failure(complaint.format(options["state"]), bare=True)
 
     def run(self, names: list[JobName]) -> int:
-        whole = [
-            name
-            for name in names
-            if name.step in ("", "extern") or (name.step, self._cancels) == ("batch", True)
-        ]
+        whole_job = ("", "extern", "batch") if self._cancels else ("", "extern")
+        whole = [name for name in names if name.step in whole_job]
         if whole or not names:
             scope = "all" if "full" in self._options else "batch" if "batch" in self._options else "steps"
             self._act(self._find(whole), "" if self._cancels else scope)
@@ -112,17 +102,14 @@ class _Cancelling:
 
     def _find(self, names: list[JobName]) -> list[JobInfo]:
         site, options = self._site, self._options
-        users = [site.user] if "me" in options else user_names(options.get("user", ""))
+        users = site.users(options)
         if not (users or names or os.getuid() == 0):
             users = [site.user]
-        brief = not options.keys() & {"reservation", "wckeys"}
-        query = ListJobs(
-            states=self._states, name=options.get("name", ""), brief=brief, fold="interactive" not in options
-        )
+        query = ListJobs(states=self._states, name=options.get("name", ""), fold="interactive" not in options)
+        query = replace(query, brief=not options.keys() & {"reservation", "wckeys"})
         jobs, tests = singly(site.find(names, query, users)) if self._states else [], filters(options)
-        for user in () if jobs else users:
-            if not account_of(user) and user != site.user:
-                raise Failure(f"Invalid user name: {user}")
+        if not jobs and (strangers := site.strangers(users)):
+            raise Failure(f"Invalid user name: {strangers[0]}")
         found = {each for job in jobs for each in (job.id, job.array_id)}
         if not any(each.name in options for each in _FILTERS):
             self._report_gone([name for name in names if name.id not in found])
@@ -138,9 +125,7 @@ class _Cancelling:
         for name in names:
             if "verbose" in self._options and self._cancels:
                 say("scancel", f"Terminating job {name}")
-            why = (
-                "Job/step already completing or completed" if name.id in known else "Invalid job id specified"
-            )
+            why = ENDED if name.id in known else UNKNOWN_ID
             self._complain(name.id, why, int(not self._cancels or bool(name.step)))
 
     def _act(self, jobs: list[JobInfo], scope: str, step: int | None = None) -> None:
@@ -153,7 +138,7 @@ class _Cancelling:
             return
         running = [job for job in jobs if job.state is JobState.RUNNING]
         for each in {job.array_id or job.id for job in jobs} - {job.array_id or job.id for job in running}:
-            self._complain(each, "Job is pending execution", 1)
+            self._complain(each, PENDING, 1)
         ids = [job.id for job in running]
         for note in self._site.control("signal", ids, signal=self._number, scope=scope, step=step).notes:
             say("scancel", f"error: {note}")

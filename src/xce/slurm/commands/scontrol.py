@@ -10,35 +10,32 @@ from typing import Any
 from msgspec.structs import replace
 
 from xce.client import JobInfo, JobState, XceError
+from xce.client.client import ACTIVE
 from xce.slurm.commands import VERSION, amounts, fields
-from xce.slurm.commands.program import Failure, say
-from xce.slurm.commands.site import (
-    UNFINISHED,
-    JobName,
-    Row,
-    Site,
-    check_cluster,
-    parse_ids,
-    recent_jobs,
-    singly,
+from xce.slurm.commands.program import PENDING, UNKNOWN_ID, Failure, say
+from xce.slurm.commands.rows import Row, singly
+from xce.slurm.commands.site import JobName, Site, parse_ids, recent_jobs
+from xce.slurm.commands.syntax import (
+    CLUSTERS,
+    Option,
+    Options,
+    Syntax,
+    ignored,
+    needless,
+    refused,
 )
-from xce.slurm.commands.syntax import Option, Syntax, ignored, refused
 from xce.wire.requests import Changed, LogChunk, Modify, ReadScript, Requeue
 
 SYNTAX = Syntax(
     "scontrol",
     "[OPTIONS] show|update|hold|release|requeue|requeuehold|wait_job|write|ping|version ...",
-    [
-        Option("-o --oneliner", "Each record on one line."),
-        Option("-Q --quiet", "No warnings."),
-        Option("-M --clusters=NAMES", "This cluster's name."),
-        Option("-h --help", "Print this."),
-        *(Option(spec, "As without it.") for spec in ("-a --all", "--hide", "-F --future", "--local")),
-        *(Option(spec, "As without it.") for spec in ("--federation", "--sibling")),
-        *ignored("there is no more to tell", "-d --details", "-v --verbose"),
-        *refused("a command acts as whoever runs it", "-u --uid=USER"),
-        *refused("use the `--json` of `xce jobs`, `xce hosts` or `xce queues`", "--json", "--yaml"),
-    ],
+    Option("-o --oneliner", "Each record on one line."),
+    Option("-Q --quiet", "No warnings."),
+    CLUSTERS,
+    *needless("-a --all", "--hide", "-F --future", "--local", "--federation", "--sibling"),
+    *ignored("there is no more to tell", "-d --details", "-v --verbose"),
+    *refused("a command acts as whoever runs it", "-u --uid=USER"),
+    *refused("use the `--json` of `xce jobs`, `xce hosts` or `xce queues`", "--json", "--yaml"),
 )
 REFUSED = {
     "suspend resume": "a job cannot be suspended; `scancel --full --signal=STOP` stops its processes",
@@ -53,7 +50,6 @@ _FINISHED, _STARTED = "Job has already finished", "Job is no longer pending exec
 
 def main(argv: list[str]) -> int:
     line = SYNTAX.parse(argv)
-    check_cluster(line.options)
     status = 0
     for words in [line.words] if line.words else map(_split, sys.stdin):
         if words[:1] in (["exit"], ["quit"]):
@@ -71,10 +67,6 @@ def _split(line: str) -> list[str]:
         raise Failure(f"cannot read {line.strip()[:80]!r}: {error}") from None
 
 
-def _nice(text: str) -> int:
-    return -int(text)
-
-
 def _memory(text: str) -> str:
     if not (mib := amounts.size_mib({"mem": text}, "mem")):
         raise ValueError
@@ -89,7 +81,7 @@ JOB_KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "QOS": ("qos", str),
     "MinMemoryNode": ("memory", _memory),
     "MinMemoryCPU": ("memory", lambda text: f"{_memory(text)}/slot"),
-    "Nice": ("priority", _nice),
+    "Nice": ("priority", lambda text: -int(text)),
     "Priority": ("priority", int),
     "StartTime": ("begin_ns", amounts.moment_ns),
     "EligibleTime": ("begin_ns", amounts.moment_ns),
@@ -101,7 +93,7 @@ JOB_KEYS: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 
 class _Session:
-    def __init__(self, site: Site, options: dict[str, str]) -> None:
+    def __init__(self, site: Site, options: Options) -> None:
         self._site, self._options = site, options
         self._status = 0
 
@@ -155,7 +147,7 @@ class _Session:
             if _in(jobs, JobState.RUNNING):
                 say("scontrol", f"Nodes are ready for job {name}")
             else:
-                self._fail(name, "Job is pending execution")
+                self._fail(name, PENDING)
 
     def _hold(self, action: str, words: list[str]) -> None:
         for name, jobs in self._jobs(words):
@@ -174,7 +166,7 @@ class _Session:
                 able = [job for job in started if job.state not in (JobState.DONE, JobState.CANCELLED)]
                 self._report(self._site.change(Requeue(_ids(able or started), hold)))
             else:
-                self._fail(name, "Job is pending execution")
+                self._fail(name, PENDING)
 
     def _update(self, words: list[str]) -> None:
         if "=" not in words[0] and words[1:]:  # as in `update job 12`
@@ -206,9 +198,7 @@ class _Session:
         changes, sign = _changes(keys)
         if "qos" in changes and changes["qos"] in self._site.implied_qos:
             changes["qos"] = ""
-        of_arrays = {
-            field: changes.pop(field) for field in ("name", "comment", "throttle") if field in changes
-        }
+        of_arrays = {key: changes.pop(key) for key in ("name", "comment", "throttle") if key in changes}
         for name, jobs in self._jobs(words):
             own = dict(changes)
             if changes.keys() - {"limit_ns"} and not (jobs := _in(jobs, JobState.PENDING)):
@@ -220,6 +210,8 @@ class _Session:
                 if others or not limit_ns or own["limit_ns"] <= 0:
                     self._fail(name, "Requested time limit is invalid (missing or exceeds some limit)")
                     continue
+            elif own.get("limit_ns") == 0 and jobs[0].state is JobState.PENDING:
+                own["limit_ns"] = amounts.unlimited_ns(self._site.config, own.get("queue", jobs[0].queue))
             if memory := own.pop("memory", ""):
                 resreq = jobs[0].resreq
                 if any(job.resreq != resreq for job in jobs):
@@ -237,21 +229,20 @@ class _Session:
         """Return each id with its jobs, having complained of those that have none to change."""
         site, found = self._site, []
         recent = replace(recent_jobs(), fold=True)
-        if ended_too:
-            recent = replace(recent, ended_since_ns=0)
+        recent = replace(recent, ended_since_ns=0) if ended_too else recent
         for word in words:
             if match := re.fullmatch(r"(?is)(?:job)?name=(.+)", word):
-                jobs = singly(site.find((), replace(recent, states=UNFINISHED, name=match[1]), [site.user]))
+                jobs = singly(site.find((), replace(recent, states=ACTIVE, name=match[1]), [site.user]))
                 text = ",".join({str(job.array_id or job.id): None for job in jobs}) or word
             else:
                 text = re.sub(r"(?i)^job(id)?=", "", word)
             for name in parse_ids(text, "Invalid job id specified for job {}", bare=True):
                 jobs = [] if name.step else list(site.find([name], recent))
                 if not jobs:
-                    self._fail(name, "Invalid job id specified")
+                    self._fail(name, UNKNOWN_ID)
                 elif jobs[0].user != site.user and not site.is_admin:
                     self._fail(name, "Access/permission denied")
-                elif jobs := jobs if ended_too else _in(jobs, *UNFINISHED):
+                elif jobs := jobs if ended_too else _in(jobs, *ACTIVE):
                     found.append((name, jobs))
                 else:
                     self._fail(name, _FINISHED)
@@ -274,10 +265,8 @@ def _changes(keys: dict[str, str]) -> tuple[dict[str, Any], int]:
         start = key.rstrip("+-")
         matches = [name for name in JOB_KEYS if name.lower().startswith(start) and len(start) > 2]
         if not matches or (start != key and matches[0] != "TimeLimit"):
-            raise Failure(
-                f"Update of this parameter is not supported: {key[:40]}={text[:80]}\nRequest aborted",
-                bare=True,
-            )
+            problem = f"Update of this parameter is not supported: {key[:40]}={text[:80]}"
+            raise Failure(f"{problem}\nRequest aborted; XCE updates {', '.join(JOB_KEYS)}", bare=True)
         field, read = JOB_KEYS[matches[0]]
         if field == "limit_ns":
             sign = {"+": 1, "-": -1}.get(key[len(start) :] or text[:1] * (text != "-1"), 0)

@@ -1,11 +1,12 @@
 """`sinfo`. A row is all the nodes that agree on each column, other than those that add nodes up."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xce.core.model.config import QueueConfig
+from xce.core.model.specs import NEVER
 from xce.slurm.commands import VERSION, amounts, layout
-from xce.slurm.commands.layout import Column, one_line, short_clock
+from xce.slurm.commands.layout import Formatted, format_options, short_clock
 from xce.slurm.commands.nodes import (
     STATES,
     Node,
@@ -14,40 +15,35 @@ from xce.slurm.commands.nodes import (
     nodes_in,
     nodes_of,
     preempt_mode,
+    sharing,
 )
 from xce.slurm.commands.program import Failure
-from xce.slurm.commands.site import Site, check_cluster, items, with_environment
-from xce.slurm.commands.syntax import Option, Syntax, ignored, refused
+from xce.slurm.commands.site import Site
+from xce.slurm.commands.syntax import CLUSTERS, VERBOSE, Option, Options, Syntax, items, needless, refused
 from xce.text.hosts import host_list, naturally
+from xce.text.terminal import one_line
 
 SYNTAX = Syntax(
     "sinfo",
     "[OPTIONS]",
-    [
-        Option("-p --partition=NAMES", "Only these queues."),
-        Option("-n --nodes=HOSTS", "Only these hosts."),
-        Option("-t --states=STATES", "Only the hosts in any of these states or, joined by &, in all."),
-        Option("-d --dead", "Only those that do not respond."),
-        Option("-r --responding", "Only those that do."),
-        Option("-R --list-reasons", "Why hosts take no jobs."),
-        Option("-N --Node", "A row for each host in each queue."),
-        Option("-s --summarize", "A row for each queue."),
-        Option("-T --reservation", "List reservations."),
-        Option("-l --long", "More columns."),
-        Option("-e --exact", "Group only hosts of equal size."),
-        Option("-o --format=FORMAT", "The columns, as in `%P %.6D`."),
-        Option("-O --Format=FIELDS", "The columns, as in `NodeList:20,Gres`."),
-        Option("-h --noheader", "Leave out the header."),
-        Option("-S --sort=KEYS", "The order, as in `#P,-t`."),
-        Option("-i --iterate=SECONDS", "Report again and again."),
-        Option("-M --clusters=NAMES", "This cluster's name, or `all`."),
-        *(
-            Option(spec, "As without it.")
-            for spec in ("-a --all", "--hide", "--local", "--federation", "--noconvert")
-        ),
-        *ignored("there is no more to tell", "-v --verbose"),
-        *refused("use `xce hosts --json`", "--json", "--yaml"),
-    ],
+    Option("-p --partition=NAMES", "Only these queues."),
+    Option("-n --nodes=HOSTS", "Only these hosts."),
+    Option("-t --states=STATES", "Only the hosts in any of these states or, joined by &, in all."),
+    Option("-d --dead", "Only those that do not respond."),
+    Option("-r --responding", "Only those that do."),
+    Option("-R --list-reasons", "Why hosts take no jobs."),
+    Option("-N --Node", "A row for each host in each queue."),
+    Option("-s --summarize", "A row for each queue."),
+    Option("-T --reservation", "List reservations."),
+    Option("-l --long", "More columns."),
+    Option("-e --exact", "Group only hosts of equal size."),
+    *format_options("%P %.6D", "#P,-t", "NodeList:20,Gres"),
+    Option("-i --iterate=SECONDS", "Report again and again."),
+    CLUSTERS,
+    *needless("-a --all", "--hide", "--local", "--federation", "--noconvert"),
+    VERBOSE,
+    *refused("use `xce hosts --json`", "--json", "--yaml"),
+    variables="format partition sort",
 )
 
 
@@ -89,37 +85,34 @@ def _job_size(group: Group) -> str:
     return "1" if most == 1 else f"1-{most}"
 
 
+def _queue_name(group: Group) -> str:
+    return group.queue.name + "*" * (group.queue is group.site.config.queues[0])
+
+
+def _time(spelling: str, read: Callable[[QueueConfig], int], none: str, none_ns: int) -> Field:
+    """A queue's time that may not be set, and then shows as `none` and is sorted as `none_ns`."""
+
+    def show(group: Group) -> str:
+        return short_clock(read(group.queue)) if read(group.queue) else none
+
+    return Field(spelling, "queue", show, lambda group: read(group.queue) or none_ns)
+
+
 def _fixed(spelling: str, of: str, text: str) -> Field:
     return Field(spelling, of, lambda _: text)
 
 
 FIELDS = (
-    Field(
-        "Partition PARTITION P", "queue", lambda g: g.queue.name + "*" * (g.queue is g.site.config.queues[0])
-    ),
+    Field("Partition PARTITION P", "queue", _queue_name),
     Field("PartitionName PARTITION R", "queue", lambda g: g.queue.name),
-    Field(
-        "Time TIMELIMIT l",
-        "queue",
-        lambda g: short_clock(g.queue.max_time_ns) if g.queue.max_time_ns else "infinite",
-        lambda g: (not g.queue.max_time_ns, g.queue.max_time_ns),
-    ),
-    Field(
-        "DefaultTime DEFAULTTIME L",
-        "queue",
-        lambda g: short_clock(g.queue.default_time_ns) if g.queue.default_time_ns else "n/a",
-        lambda g: g.queue.default_time_ns,
-    ),
+    _time("Time TIMELIMIT l", lambda queue: queue.max_time_ns, "infinite", NEVER),
+    _time("DefaultTime DEFAULTTIME L", lambda queue: queue.default_time_ns, "n/a", 0),
     Field("Size JOB_SIZE s", "queue", _job_size),
     Field("Groups GROUPS g", "queue", lambda g: groups_of(g.queue) or "all"),
     Field("PriorityTier/Priority PRIO_TIER p", "queue", lambda g: g.queue.priority),
     Field("PriorityJobFactor PRIO_JOB_FACTOR I", "queue", lambda g: g.queue.priority_factor),
     Field("PreemptMode PREEMPT_MODE M", "queue", lambda g: preempt_mode(g.site, g.queue)),
-    Field(
-        "OverSubscribe OVERSUBSCRIBE h",
-        "queue",
-        lambda g: "EXCLUSIVE" if "exclusive" in g.queue.resreq else "NO",
-    ),
+    Field("OverSubscribe OVERSUBSCRIBE h", "queue", lambda g: sharing(g.queue)),
     _fixed("Available AVAIL a", "queue", "up"),
     _fixed("Root ROOT r", "queue", "no"),
     _fixed("AllocNodes ALLOCNODES S", "queue", "all"),
@@ -153,9 +146,7 @@ FIELDS = (
     *(_fixed(each, "sum", "Unknown") for each in ("User USER u", "UserLong USER U", "TimeStamp TIMESTAMP H")),
     _fixed("Version VERSION v", "sum", VERSION),
 )
-BY_NAME = {name.lower(): field for field in FIELDS for name in field.spelling.split()[0].split("/")}
-BY_LETTER = {letter: field for field in FIELDS for letter in field.spelling.split()[2:]}
-_KNOWN = BY_NAME | BY_LETTER
+KNOWN = layout.by_key(FIELDS)
 
 _FORMATS = {  # without and with --long. {} is the width of the longest name of a queue, and {nodes} of a host
     "summarize": ("%{0}P %.5a %.10l %.16F %N",) * 2,
@@ -163,87 +154,48 @@ _FORMATS = {  # without and with --long. {} is the width of the longest name of 
     "list-reasons": ("%20E %9u %19H %N", "%20E %12U %19H %6t %N"),
     "": ("%{0}P %.5a %.10l %.6D %.6t %N", "%{0}P %.5a %.10l %.10s %.4r %.8h %.10g %.6D %.11T %N"),
 }
-_SYNONYMS = {short: state for state, (short, _) in STATES.items()} | {
-    "drain": "drain",
-    "no_respond": "not_responding",
-}
-_NEVER = [
-    "cloud",
-    "comp",
-    "completing",
-    "fail",
-    "future",
-    "futr",
-    "npc",
-    "perfctrs",
-    "planned",
-    "power_down",
-    "powering_down",
-    "powered_down",
-    "powering_up",
-    "reboot",
-    "reboot_issued",
-    "reboot_requested",
-    "unk",
-    "unknown",
-]
+_SYNONYMS = {short: state for state, (short, _) in STATES.items()}
+_SYNONYMS |= {"drain": "drain", "no_respond": "not_responding"}
+_UNUSED_STATES = """cloud comp completing fail future futr npc perfctrs planned power_down powering_down
+    powered_down powering_up reboot reboot_issued reboot_requested unk unknown"""
 
 
 def main(argv: list[str]) -> None:
-    options = SYNTAX.parse(argv).options
-    if not options.keys() & {"format", "Format", "long", *_FORMATS}:
-        options = with_environment(options, "sinfo", format="FORMAT")
-    options = with_environment(options, "sinfo", partition="PARTITION", sort="SORT")
-    check_cluster(options)
+    options, defaults = SYNTAX.parse(argv).options, SYNTAX.from_environment()
+    if options.keys() & {"format", "Format", "long", *_FORMATS}:
+        defaults.pop("format", "")
+    options = defaults | options
     for _ in layout.repeating(options):
         with Site() as site:
             (_print_reservations if "reservation" in options else _print_nodes)(site, options)
 
 
-def _print_nodes(site: Site, options: Mapping[str, str]) -> None:
+def _print_nodes(site: Site, options: Options) -> None:
     nodes = nodes_of(site)
-    columns = _columns(site, nodes, options)
-    shown = [_KNOWN[column.name] for column in columns if column.name]
-    groups, queues = _groups(site, nodes, shown, options), list(site.partitions)
+    usual = next(texts for option, texts in _FORMATS.items() if option in options or not option)
+    widest = max(9, len(site.config.queues[0].name) + 1, *map(len, site.partitions))
+    text = usual["long" in options].format(widest, nodes=max([8, *map(len, nodes)]))
+    table = Formatted("sinfo", options, text, KNOWN)
+    groups, queues = _groups(site, nodes, table.shown, options), list(site.partitions)
 
     def sort_values(key: str) -> list[Any]:
         if key in ("#P", "#R"):
             return [queues.index(group.queue.name) for group in groups]
-        if not (field := _KNOWN.get(key) or BY_NAME.get(key.lower())):
-            raise Failure(f"Invalid sort specification: {key[:40]}")
+        field = table.sort_field(key)
         if field.order or field.of in ("queue", "sum"):
             return list(map(field.order or field.read, groups))
         return [sorted(map(field.read, group.nodes))[:1] for group in groups]
 
     keys = options.get("sort", "N" if "Node" in options else "#P,-t")
-    headers = None if "noheader" in options else [field.spelling.split()[1] for field in shown]
-    rows = (tuple(one_line(_cell(field, group)) for field in shown) for group in groups)
-    layout.print_columns(
-        columns, headers, rows, layout.sorted_by(list(range(len(groups))), keys, sort_values)
-    )
+    rows = (tuple(one_line(_cell(field, group)) for field in table.shown) for group in groups)
+    table.print(rows, layout.sorted_by(range(len(groups)), keys, sort_values))
 
 
-def _columns(site: Site, nodes: dict[str, Node], options: Mapping[str, str]) -> list[Column]:
-    if "Format" in options and options["Format"].lower() != "all":
-        return layout.parse_long_format("sinfo", options["Format"], BY_NAME)
-    usual = next(
-        texts["long" in options] for option, texts in _FORMATS.items() if option in options or not option
-    )
-    widest = max(9, len(site.config.queues[0].name) + 1, *map(len, site.partitions))
-    usual = usual.format(widest, nodes=max([8, *map(len, nodes)]))
-    return layout.parse_format(
-        "sinfo", "%all" if "Format" in options else options.get("format", usual), BY_LETTER
-    )
-
-
-def _groups(
-    site: Site, nodes: dict[str, Node], shown: list[Field], options: Mapping[str, str]
-) -> list[Group]:
+def _groups(site: Site, nodes: dict[str, Node], shown: list[Field], options: Options) -> list[Group]:
     wanted, chosen = set(items(options.get("partition", ""))), _chosen(nodes, options)
     of_queues = [field.read for field in shown if field.of == "queue"]
-    of_nodes = [
-        each.read for each in shown if each.of == "node" or (each.of == "size" and "exact" in options)
-    ]
+    dividing = ("node", "size") if "exact" in options else ("node",)
+    of_nodes = [field.read for field in shown if field.of in dividing]
     groups: dict[object, tuple[QueueConfig, dict[str, Node]]] = {}
     for queue in site.config.queues:
         if wanted and queue.name not in wanted:
@@ -261,11 +213,11 @@ def _groups(
     ]
 
 
-def _chosen(nodes: dict[str, Node], options: Mapping[str, str]) -> set[str]:
+def _chosen(nodes: dict[str, Node], options: Options) -> set[str]:
     text = options.get("states", "down,drain" if "list-reasons" in options else "all").lower()
     wanted = [_SYNONYMS.get(word, word) for word in items(text.replace("&", ","))]
     for word in wanted:
-        if word not in (*STATES, *_SYNONYMS.values(), *_NEVER, "all"):
+        if word not in (*STATES, *_SYNONYMS.values(), *_UNUSED_STATES.split(), "all"):
             raise Failure(f'Bad state string: "{word[:40]}"\nvalid states: {",".join(STATES | _SYNONYMS)}')
     names = amounts.hosts(options["nodes"]) if options.get("nodes") else nodes
 
@@ -286,10 +238,10 @@ def _cell(field: Field, group: Group) -> str:
         return str(field.read(group.nodes[0])) if group.nodes else "n/a"
     sizes = set(map(field.read, group.nodes))
     least = f"{min(sizes, default=0)}{'+' * (len(sizes) > 1)}"
-    return f"1:{least}:1" if field is BY_LETTER["z"] else least
+    return f"1:{least}:1" if field is KNOWN["z"] else least
 
 
-def _print_reservations(site: Site, options: Mapping[str, str]) -> None:
+def _print_reservations(site: Site, options: Options) -> None:
     if not (found := describe_reservations(site)):
         print("No reservations in the system")
         return

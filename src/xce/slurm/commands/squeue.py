@@ -1,7 +1,7 @@
 """`squeue`. A cell is worked out once for all the jobs that the controller has found alike."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from itertools import chain, repeat
 from typing import Any
 
@@ -12,57 +12,52 @@ from xce.core.model.specs import NEVER
 from xce.slurm.commands import fields, layout
 from xce.slurm.commands.fields import FIELDS, Field
 from xce.slurm.commands.filters import by_step, filters
-from xce.slurm.commands.layout import one_line, short_clock
-from xce.slurm.commands.parts import steps_of
+from xce.slurm.commands.layout import Formatted, format_options, short_clock
 from xce.slurm.commands.program import Failure, say
-from xce.slurm.commands.site import (
-    Row,
-    Site,
-    account_of,
-    check_cluster,
-    items,
-    parse_ids,
-    recent_jobs,
-    rows_of,
-    singly,
-    user_names,
-    with_environment,
-)
+from xce.slurm.commands.rows import Row, rows_of, singly, steps_of
+from xce.slurm.commands.site import Site, parse_ids, recent_jobs
 from xce.slurm.commands.states import CODES, parse_states, stored_as
-from xce.slurm.commands.syntax import Option, Syntax, ignored, refused
+from xce.slurm.commands.syntax import (
+    CLUSTERS,
+    VERBOSE,
+    Option,
+    Options,
+    Syntax,
+    items,
+    needless,
+    refused,
+)
+from xce.text.terminal import one_line, one_line_each
 
 SYNTAX = Syntax(
     "squeue",
     "[OPTIONS]",
-    [
-        Option("-j --jobs[=IDS]", "Only these jobs, arrays and tasks."),
-        Option("-u --user --users=USERS", "Only the jobs of these users."),
-        Option("--me", "Only your own."),
-        Option("-t --states=STATES", "Only those in these states, or `all`."),
-        Option("-n --name=NAMES", "Only those of these names."),
-        Option("-p --partition --partitions=NAMES", "Only those in these queues."),
-        Option("-A --accounts=NAMES", "Only those of these projects."),
-        Option("-q --qos=NAMES", "Only those with one of these QOS."),
-        Option("-w --nodelist --nodes=HOSTS", "Only those on these hosts."),
-        Option("-L --licenses=NAMES", "Only those that use these shared resources."),
-        Option("-R --reservation=NAME", "Only your jobs that named this reservation."),
-        Option("-s --steps[=IDS]", "List the steps of running jobs."),
-        Option("--start", "List pending jobs, with the expected start of the first few."),
-        Option("-o --format=FORMAT", "The columns, as in `%.18i %j`."),
-        Option("-O --Format=FIELDS", "The columns, as in `JobID:.18,Name`."),
-        Option("-l --long", "Add the time limit."),
-        Option("-h --noheader", "Leave out the header."),
-        Option("-S --sort=KEYS", "The order, as in `P,t,-p`."),
-        Option("-r --array", "A row for each pending task."),
-        Option("-P --priority", "A row for each queue that a job waits in."),
-        Option("--noconvert", "Sizes in MiB."),
-        Option("-i --iterate=SECONDS", "Report again and again."),
-        Option("-M --clusters=NAMES", "This cluster's name, or `all`."),
-        *(Option(spec, "As without it.") for spec in ("-a --all", "--hide", "--local", "--federation")),
-        *(Option(spec, "As without it.") for spec in ("--sibling", "--array-unique", "--only-job-state")),
-        *ignored("there is no more to tell", "-v --verbose"),
-        *refused("use `xce jobs --json`", "--json", "--yaml"),
-    ],
+    Option("-j --jobs[=IDS]", "Only these jobs, arrays and tasks."),
+    Option("-u --user --users=USERS", "Only the jobs of these users."),
+    Option("--me", "Only your own."),
+    Option("-t --states=STATES", "Only those in these states, or `all`."),
+    Option("-n --name=NAMES", "Only those of these names."),
+    Option("-p --partition --partitions=NAMES", "Only those in these queues."),
+    Option("-A --accounts=NAMES", "Only those of these projects."),
+    Option("-q --qos=NAMES", "Only those with one of these QOS."),
+    Option("-w --nodelist --nodes=HOSTS", "Only those on these hosts."),
+    Option("-L --licenses=NAMES", "Only those that use these shared resources."),
+    Option("-R --reservation=NAME", "Only your jobs that named this reservation."),
+    Option("-s --steps[=IDS]", "List the steps of running jobs."),
+    Option("--start", "List pending jobs, with the expected start of the first few."),
+    *format_options("%.18i %j", "P,t,-p", "JobID:.18,Name"),
+    Option("-l --long", "Add the time limit."),
+    Option("-r --array", "A row for each pending task."),
+    Option("-P --priority", "A row for each queue that a job waits in."),
+    Option("--noconvert", "Sizes in MiB."),
+    Option("-i --iterate=SECONDS", "Report again and again."),
+    CLUSTERS,
+    *needless("-a --all", "--hide", "--local", "--federation"),
+    *needless("--sibling", "--array-unique", "--only-job-state"),
+    VERBOSE,
+    *refused("use `xce jobs --json`", "--json", "--yaml"),
+    variables="accounts=ACCOUNT array name=NAMES licenses partition priority qos sort states user=USERS "
+    "format Format=FORMAT2",
 )
 MAX_RANKED = 5_000  # past so many jobs, those that are alike stay together unless priorities are asked for
 FORECASTS, FORECASTS_S = 20, 5.0  # the most that `--start` asks for, and how long it goes on asking
@@ -98,12 +93,9 @@ def _fixed(spelling: str, text: str) -> Field:
     return Field(spelling + header, "", "plain", lambda row: text)
 
 
-_ALL = [*FIELDS, *(_fixed(each, text) for text, some in _UNSET.items() for each in some.split(", "))]
-BY_NAME = {
-    name.lower(): field for field in _ALL if field.squeue for name in field.squeue.split()[0].split("/")
-}
-BY_LETTER = {letter: field for field in _ALL for letter in field.squeue.split(" ")[2:]}
-_FOR_STEPS = {"i": BY_NAME["stepid"], "A": BY_NAME["numtasks"]}
+UNSET = [_fixed(each, text) for text, some in _UNSET.items() for each in some.split(", ")]
+KNOWN = layout.by_key((*FIELDS, *UNSET))
+_FOR_STEPS = {"i": KNOWN["stepid"], "A": KNOWN["numtasks"]}
 
 
 def main(argv: list[str]) -> None:
@@ -114,13 +106,10 @@ def main(argv: list[str]) -> None:
             options[option] = words.pop(0) or ","
     if words:
         raise Failure(f"Unrecognized option: {words[0]}")
-    if not options.keys() & {"format", "Format", "long", "start"}:
-        options = with_environment(options, "squeue", format="FORMAT", Format="FORMAT2")
-    options = with_environment(
-        options, "squeue", accounts="ACCOUNT", array="ARRAY", name="NAMES", licenses="LICENSES",
-        partition="PARTITION", priority="PRIORITY", qos="QOS", sort="SORT", states="STATES", user="USERS",
-    )  # fmt: skip
-    check_cluster(options)
+    defaults = SYNTAX.from_environment()
+    if options.keys() & {"format", "Format", "long", "start"}:
+        defaults = {name: value for name, value in defaults.items() if name.lower() != "format"}
+    options = defaults | options
     report = _Report(options)
     for _ in layout.repeating(options):
         with Site() as site:
@@ -128,20 +117,14 @@ def main(argv: list[str]) -> None:
 
 
 class _Report:
-    def __init__(self, options: Mapping[str, str]) -> None:
+    def __init__(self, options: Options) -> None:
         self._options = options
-        self._known = BY_NAME | BY_LETTER | (_FOR_STEPS if "steps" in options else {})
-        if "Format" in options and "format" not in options:
-            self._columns = layout.parse_long_format("squeue", options["Format"], BY_NAME)
-        else:
-            usual = next(text for option, text in _FORMATS.items() if option in options or not option)
-            self._columns = layout.parse_format("squeue", options.get("format", usual), BY_LETTER)
-        spans = {name for name, field in self._known.items() if field.kind in ("span", "limit")}
-        self._columns = [column._replace(cuts=column.name not in spans) for column in self._columns]
+        usual = next(text for option, text in _FORMATS.items() if option in options or not option)
+        self._table = Formatted("squeue", options, usual, KNOWN | (_FOR_STEPS if "steps" in options else {}))
         usual_order = "P,i" if "steps" in options else "S" if "start" in options else "P,t,-p"
         self._sort = options.get("sort", usual_order)
-        keys = [self._field(key.lstrip("+-")) for key in items(self._sort)]
-        shown = [self._known[column.name] for column in self._columns if column.name]
+        shown = self._table.shown
+        keys = [self._table.sort_field(key.lstrip("+-")) for key in items(self._sort)]
         self._needs = {field.needs for field in (*keys, *shown)}
         self._extras = {field.extra for field in (*keys, *shown) if field.extra}
         self._extras |= options.keys() & {"reservation"}
@@ -153,16 +136,7 @@ class _Report:
             options.get("states", "PD" if "start" in options else "PD,R,CG"),
             f"Invalid job state specified: {{}}\nValid job states include: {','.join(CODES)}",
         )
-        unit = "M" if "noconvert" in options else ""
-        self._styles: dict[str, Callable[[Any], str]] = {
-            "plain": str,
-            "text": lambda text: text or "(null)",
-            "moment": lambda moment_ns: layout.moment(moment_ns) if moment_ns else "N/A",
-            "span": short_clock,
-            "limit": lambda limit_ns: short_clock(limit_ns) if limit_ns else "UNLIMITED",
-            "size": lambda mib: layout.size(mib, unit),
-            "tres": lambda amounts: layout.tres(amounts, unit),
-        }
+        self._styles = fields.styles(short_clock, "N/A", "M" if "noconvert" in options else "")
 
     def print(self, site: Site) -> None:
         jobs, differing = self._jobs(site), {"own"}
@@ -178,7 +152,7 @@ class _Report:
             return list(chain.from_iterable(repeat(read(group[0]), len(group)) for group in groups))
 
         def sort_values(key: str) -> list[Any]:
-            field = self._field(key)
+            field = self._table.sort_field(key)
             if field.kind in ("moment", "limit"):  # none comes last
                 return values(field, lambda row: field.read(row) or NEVER)
             return values(field, field.order or (field.read if field.kind != "tres" else lambda row: 0))
@@ -187,20 +161,13 @@ class _Report:
             style, read = self._styles[field.kind], field.read
             if field.needs not in differing:
                 return values(field, lambda row: one_line(style(read(row))))
-            texts = list(map(style, values(field, read)))
-            return texts if "".join(texts).isprintable() else list(map(one_line, texts))
+            return one_line_each(list(map(style, values(field, read))))
 
         ids = [row.own.id for group in groups for row in group]
         order = layout.sorted_by(sorted(range(len(ids)), key=ids.__getitem__), self._sort, sort_values)
-        shown = [self._known[column.name] for column in self._columns if column.name]
-        headers = None if "noheader" in self._options else [field.squeue.split(" ")[1] for field in shown]
+        shown = self._table.shown
         rows = zip(*map(cells, shown), strict=True) if shown else [()] * len(ids)
-        layout.print_columns(self._columns, headers, rows, order)
-
-    def _field(self, key: str) -> Field:
-        if field := self._known.get(key) or self._known.get(key.lower() if key[1:] else ""):
-            return field
-        raise Failure(f"Invalid sort specification: {key[:40]}")
+        self._table.print(rows, order, uncut=[field for field in shown if field.kind in ("span", "limit")])
 
     def _groups(self, site: Site, jobs: list[JobInfo]) -> list[list[Row]]:
         options = self._options
@@ -216,8 +183,7 @@ class _Report:
         return [[step] for step in filter(by_step(self._names), steps)]
 
     def _jobs(self, site: Site) -> list[JobInfo]:
-        options, names = self._options, self._names
-        users = [site.user] if "me" in options else user_names(options.get("user", ""))
+        options, names, users = self._options, self._names, site.users(self._options)
         states = (JobState.RUNNING,) if "steps" in options else stored_as(self._states)
         recent = recent_jobs()
         query = replace(recent, states=states, brief="details" not in self._needs, past="past" in self._needs)
@@ -226,9 +192,8 @@ class _Report:
         found = list(site.find(names, query, users)) if states and not names_nothing else []
         if len(names) == 1 and not found and not any(site.find(names, recent)):
             raise Failure("slurm_load_jobs error: Invalid job id specified", bare=True)
-        for user in set(users) - {job.user for job in found}:
-            if not account_of(user) and user != site.user:
-                say("squeue", f"error: Invalid user: {user}")
+        for user in site.strangers(set(users) - {job.user for job in found}):
+            say("squeue", f"error: Invalid user: {user}")
         if wanted := items(options.get("name", "").lower()):
             found = [job for job in singly(found) if job.name.lower() in wanted]
         tests = [lambda row: fields.state(row) in self._states, *filters(options)]

@@ -8,18 +8,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from xce.client import Client, JobInfo, JobState, XceError
+from xce.client import Client, JobInfo, JobState, Unreachable, XceError
 from xce.client.programs import find_program
 from xce.client.values import make_launch
 from xce.slurm import variables
-from xce.slurm.commands import CLUSTER, amounts, environment
-from xce.slurm.commands.batch import NO_COMPONENTS, NO_INDEX
-from xce.slurm.commands.job_options import GPUS, Options, from_environment, layered, syntax_of
-from xce.slurm.commands.program import Failure, say
+from xce.slurm.commands import CLUSTER, NORMAL, amounts, environment
+from xce.slurm.commands.batch import NO_INDEX
+from xce.slurm.commands.job_options import GPUS, NO_COMPONENTS, layered, syntax_of
+from xce.slurm.commands.program import ENDED, PENDING, UNKNOWN_ID, Failure, say
 from xce.slurm.commands.step_needs import needs_of_job, needs_of_step
 from xce.slurm.commands.submission import NewJob, check_shared, in_slurms_words
+from xce.slurm.commands.syntax import Options
 from xce.tasks import StepNeeds
-from xce.wire.steps import STEP_CLIENT
 
 SYNTAX = syntax_of("srun", "[OPTIONS] COMMAND [ARGUMENTS]")
 _WHY = {JobState.TIMEOUT: " DUE TO TIME LIMIT", JobState.LOST: " DUE TO NODE FAILURE"}
@@ -35,7 +35,7 @@ class Launching(NamedTuple):
 
 def main(argv: list[str]) -> int:
     line = SYNTAX.parse(argv)
-    given, inherited, command = line.options, from_environment(SYNTAX, os.environ), line.words
+    given, inherited, command = line.options, SYNTAX.from_environment(), line.words
     if given.keys() & GPUS or given.get("jobid", inherited.get("jobid")) != inherited.get("jobid"):
         stale = GPUS if "jobid" not in given else (*GPUS, "nodes", "ntasks", "ntasks-per-node")
         inherited = {name: value for name, value in inherited.items() if name not in stale}
@@ -75,7 +75,7 @@ def _in_running_job(client: Client, options: Options, given: Options, command: l
     needs = needs_of_step(SYNTAX, options, given, job, given.get("job-name", os.path.basename(command[0])))
     if str(job.id) != os.environ.get("SLURM_JOB_ID"):
         env = {name: value for name, value in env.items() if not variables.is_of_a_job(name)}
-        env |= variables.named(CLUSTER_NAME=CLUSTER, JOB_NAME=job.name)
+        env |= variables.named(CLUSTER_NAME=CLUSTER, JOB_NAME=job.name, JOB_QOS=NORMAL)
         if job.array_id:
             env |= variables.named(ARRAY_JOB_ID=job.array_id, ARRAY_TASK_ID=job.index)
     env |= environment.echoed(given) | variables.named(JOB_NAME=given.get("job-name"))
@@ -101,13 +101,12 @@ def _running(client: Client, job_id: str) -> JobInfo:
     try:
         with client.through_outages():
             job = client.job(job_id)
-    except XceError:
-        cause = "Invalid job id specified"
+    except XceError as error:
+        cause = str(error) if isinstance(error, Unreachable) else UNKNOWN_ID
     else:
         if job.state is JobState.RUNNING:
             return job
-        is_pending = job.state is JobState.PENDING
-        cause = "Job is pending execution" if is_pending else "Job/step already completing or completed"
+        cause = PENDING if job.state is JobState.PENDING else ENDED
     raise Failure(f"Unable to confirm allocation for job {job_id[:40]}: {cause}")
 
 
@@ -124,16 +123,13 @@ def _commands(options: Options, command: list[str], tasks: int) -> list[list[str
             bounds = [part.replace("*", f"0-{tasks}").split("-") for part in ranks.split(",") if part]
             named = [rank for part in bounds for rank in range(int(part[0]), min(int(part[-1]) + 1, tasks))]
         except ValueError:
-            raise Failure(
-                f"{command[0]}, line {number}: write ranks such as 0,2-3 or *, then a command"
-            ) from None
+            problem = "write ranks such as 0,2-3 or *, then a command"
+            raise Failure(f"{command[0]}, line {number}: {problem}") from None
         for offset, rank in enumerate(named if words else ()):
             filled = [word.replace("%t", str(rank)).replace("%o", str(offset)) for word in words]
             found.setdefault(rank, [*filled, *command[1:]])
-    if len(found) < tasks:
-        raise Failure(
-            f"{command[0]} has no command for task {min(set(range(len(found) + 1)) - found.keys())}"
-        )
+    if lacking := [rank for rank in range(tasks) if rank not in found]:
+        raise Failure(f"{command[0]} has no command for task {lacking[0]}")
     return [found[rank] for rank in range(tasks)]
 
 
@@ -146,16 +142,14 @@ def _resolved(command: list[str], options: Options, env: dict[str, str]) -> list
 
 
 def _run(client: Client, options: Options, command: list[str], launching: Launching) -> int:
-    from xce.client.steps import Plan
+    from xce.client.steps import Plan, mark_as_step_client
     from xce.slurm.commands.foreground import Foreground
     from xce.slurm.commands.step import SlurmStep
 
     (job, needs, env, commands), is_own = launching, "jobid" not in options
     env = {name: value for name, value in env.items() if name not in _OF_ANOTHER_STEP}
     env = {"TMPDIR": "/tmp"} | env | environment.owner(client.user)
-    if str(job.id) == os.environ.get("XCE_JOB_ID"):
-        with open("/proc/self/comm", "w") as file:
-            file.write(STEP_CLIENT)
+    mark_as_step_client(job.id)
     launch = make_launch(_resolved(command, options, env), b"", options.get("chdir"), env)
     if "propagate" in options:
         launch = replace(launch, limits=environment.propagated(options["propagate"]))
@@ -167,7 +161,7 @@ def _run(client: Client, options: Options, command: list[str], launching: Launch
     names: dict[str, int | str] = {"j": job.id, "A": job.array_id or job.id, "x": job.name, "u": job.user}
     names["a"] = job.index if job.array_id else NO_INDEX
     front = Foreground("srun", options, job.id, is_own)
-    step = SlurmStep(client.route, plan, front.on_wait, front.on_start, options, env, names, commands)
+    step = SlurmStep(client.route, plan, front, env, names, commands)
     exit_code = front.run(step).exit_code
     if exit_code is None or (exit_code and is_own):
         state = client.job(job.id).state

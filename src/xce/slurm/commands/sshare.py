@@ -4,36 +4,35 @@ from collections import Counter
 
 from xce.slurm.commands import CLUSTER
 from xce.slurm.commands.associations import ROOT, Association, associations
-from xce.slurm.commands.layout import Ruled
-from xce.slurm.commands.site import Site, check_cluster, items, user_names
-from xce.slurm.commands.syntax import Option, Syntax, ignored
+from xce.slurm.commands.layout import RULED_OPTIONS, Ruled, widths_of
+from xce.slurm.commands.site import Site
+from xce.slurm.commands.syntax import (
+    CLUSTERS,
+    VERBOSE,
+    Option,
+    Syntax,
+    items,
+)
+from xce.slurm.commands.users import user_names
 from xce.wire.administration import ListShares, Shares
 
 SYNTAX = Syntax(
     "sshare",
     "[OPTIONS]",
-    [
-        Option("-A --accounts=NAMES", "Only these projects."),
-        Option("-u --users=USERS", "These users, in place of you."),
-        Option("-a --all", "All users."),
-        Option("-U --Users", "Leave out the rows of projects."),
-        Option("-l --long", "More columns."),
-        Option("-m --partition", "Add a column of queues, which is empty."),
-        Option("-o --format=FIELDS", "The columns, as in `Account%30,FairShare`."),
-        Option("-e --helpformat", "List the fields."),
-        Option("-n --noheader", "Leave out the header."),
-        Option("-p --parsable", "End each cell with `|`."),
-        Option("-P --parsable2", "Put `|` between cells."),
-        Option("-M --clusters=NAMES", "This cluster's name, or `all`."),
-        Option("-h --help", "Print this."),
-        *ignored("there is no more to tell", "-v --verbose"),
-    ],
+    Option("-A --accounts=NAMES", "Only these projects."),
+    Option("-u --users=USERS", "These users, in place of you."),
+    Option("-a --all", "All users."),
+    Option("-U --Users", "Leave out the rows of projects."),
+    Option("-l --long", "More columns."),
+    Option("-m --partition", "Add a column of queues, which is empty."),
+    Option("-o --format=FIELDS", "The columns, as in `Account%30,FairShare`."),
+    Option("-e --helpformat", "List the fields."),
+    *RULED_OPTIONS,
+    CLUSTERS,
+    VERBOSE,
 )
-WIDTHS = {
-    **{"Account": -20, "User": 10, "Partition": 12, "RawShares": 10, "NormShares": 11, "RawUsage": 11},
-    **{"NormUsage": 11, "EffectvUsage": 13, "FairShare": 10, "LevelFS": 10, "GrpTRESMins": 30},
-    **{"TRESRunMins": 30, "GrpTRESRaw": 30, "Cluster": 10, "ID": 6},
-}
+WIDTHS = widths_of("""Account:-20 User:10 Partition:12 RawShares:10 NormShares:11 RawUsage:11 NormUsage:11
+    EffectvUsage:13 FairShare:10 LevelFS:10 GrpTRESMins:30 TRESRunMins:30 GrpTRESRaw:30 Cluster:10 ID:6""")
 _USUAL = "Account,User,{}RawShares,NormShares,RawUsage,EffectvUsage,FairShare"
 _LONG = _USUAL.replace("RawUsage", "RawUsage,NormUsage") + ",LevelFS,GrpTRESMins,TRESRunMins"
 
@@ -43,17 +42,12 @@ def main(argv: list[str]) -> None:
     if "helpformat" in options:
         print(*WIDTHS)
         return
-    check_cluster(options)
     usual = (_LONG if "long" in options else _USUAL).format("Partition," * ("partition" in options))
-    table = Ruled(
-        options.get("format", usual), WIDTHS, options, 'sshare: error: Invalid field requested: "{}"'
-    )
+    unknown = 'sshare: error: Invalid field requested: "{}"'
+    table = Ruled(options.get("format", usual), WIDTHS, options, unknown)
+    accounts = items(options.get("accounts", ""))
     with Site() as site:
-        rows = _rows(site)
-        users, accounts = (
-            user_names(options.get("users", "")) or [site.user],
-            items(options.get("accounts", "")),
-        )
+        rows, users = _rows(site), user_names(options.get("users", "")) or [site.user]
     if "clusters" in options:
         print(f"CLUSTER: {CLUSTER}")
     shown = [
@@ -71,25 +65,19 @@ def main(argv: list[str]) -> None:
 def _rows(site: Site) -> list[tuple[Association, dict[str, str]]]:
     """Shares and usage are parts of those of a row and its siblings, as under Fair Tree."""
     standings = {(each.project, each.user): each for each in site.request(ListShares(), Shares).rows}
-    tree = associations(site, frozenset((project, user) for project, user in standings if user))
+    top, *tree = associations(site, frozenset((project, user) for project, user in standings if user))
     found = [
         standings.get((each.project * (each.project != ROOT or (ROOT, None) in standings), each.user or None))
         for each in tree
     ]
     shares, usage_s = Counter[str](), Counter[str]()
-    for each, standing in list(zip(tree, found, strict=True))[1:]:
-        shares[each.parent or each.account] += each.shares
-        usage_s[each.parent or each.account] += standing.usage_s if standing else 0
-    total = {
-        "Account": ROOT,
-        "NormShares": f"{0:f}",
-        "RawUsage": str(usage_s[ROOT]),
-        "EffectvUsage": f"{1:f}",
-    }
-    rows = [(tree[0], total)]
-    for each, standing in list(zip(tree, found, strict=True))[1:]:
-        above, used_s = each.parent or each.account, standing.usage_s if standing else 0
-        share, use = each.shares / (shares[above] or 1), used_s / (usage_s[above] or 1)
+    for each, standing in zip(tree, found, strict=True):
+        shares[each.above] += each.shares
+        usage_s[each.above] += standing.usage_s if standing else 0
+    rows = [(top, {"NormShares": f"{0:f}", "RawUsage": str(usage_s[ROOT]), "EffectvUsage": f"{1:f}"})]
+    for each, standing in zip(tree, found, strict=True):
+        used_s = standing.usage_s if standing else 0
+        share, use = each.shares / (shares[each.above] or 1), used_s / (usage_s[each.above] or 1)
         values = {
             "User": each.user,
             "Cluster": CLUSTER,

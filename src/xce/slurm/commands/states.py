@@ -3,7 +3,7 @@
 from xce.client import JobInfo, JobState
 from xce.core.model.reasons import Cause
 from xce.slurm.commands.program import Failure
-from xce.slurm.commands.site import items
+from xce.slurm.commands.syntax import items
 
 _NAMES = {
     JobState.PENDING: "PENDING",
@@ -14,36 +14,11 @@ _NAMES = {
     JobState.CANCELLED: "CANCELLED",
     JobState.LOST: "NODE_FAIL",
 }
-# A filter may also name those that no job of XCE's is ever in.
-CODES = dict(
-    pair.split("=")
-    for pair in [
-        "PENDING=PD",
-        "RUNNING=R",
-        "SUSPENDED=S",
-        "COMPLETED=CD",
-        "CANCELLED=CA",
-        "FAILED=F",
-        "TIMEOUT=TO",
-        "NODE_FAIL=NF",
-        "PREEMPTED=PR",
-        "BOOT_FAIL=BF",
-        "DEADLINE=DL",
-        "OUT_OF_MEMORY=OOM",
-        "COMPLETING=CG",
-        "CONFIGURING=CF",
-        "RESIZING=RS",
-        "RESV_DEL_HOLD=RD",
-        "REQUEUED=RQ",
-        "REQUEUE_FED=RF",
-        "REQUEUE_HOLD=RH",
-        "REVOKED=RV",
-        "SIGNALING=SI",
-        "SPECIAL_EXIT=SE",
-        "STAGE_OUT=SO",
-        "STOPPED=ST",
-    ]
-)
+_CODES = """PENDING=PD RUNNING=R SUSPENDED=S COMPLETED=CD CANCELLED=CA FAILED=F TIMEOUT=TO NODE_FAIL=NF
+    PREEMPTED=PR BOOT_FAIL=BF DEADLINE=DL OUT_OF_MEMORY=OOM COMPLETING=CG CONFIGURING=CF RESIZING=RS
+    RESV_DEL_HOLD=RD REQUEUED=RQ REQUEUE_FED=RF REQUEUE_HOLD=RH REVOKED=RV SIGNALING=SI SPECIAL_EXIT=SE
+    STAGE_OUT=SO STOPPED=ST"""  # a filter may also name those that no job of XCE's is ever in
+CODES = dict(pair.split("=") for pair in _CODES.split())
 _REASONS: dict[str, str] = {
     Cause.HELD: "JobHeldUser",
     Cause.BEGIN: "BeginTime",

@@ -17,10 +17,12 @@ from xce.client.steps import QUIET_S, Plan, Step
 from xce.core.model.specs import HostGrant
 from xce.slurm import variables
 from xce.slurm.commands import amounts
-from xce.slurm.commands.job_options import GPUS, Options
+from xce.slurm.commands.foreground import Foreground
+from xce.slurm.commands.job_options import GPUS
+from xce.slurm.commands.layout import ranges
 from xce.slurm.commands.pmi import Pmi
 from xce.slurm.commands.program import Failure
-from xce.slurm.commands.resources import BAD_GRES, UNAVAILABLE
+from xce.slurm.commands.resources import UNAVAILABLE
 from xce.tasks import StepInfo, StepNeeds, place_step
 from xce.text.hosts import host_list
 from xce.text.terminal import printable
@@ -37,16 +39,14 @@ class SlurmStep(Step):
         self,
         route: Route,
         plan: Plan,
-        on_wait: Callable[[], None],
-        on_start: Callable[[], None],
-        options: Options,
+        front: Foreground,
         env: dict[str, str],
         names: dict[str, int | str],
         commands: list[list[str]],
     ) -> None:
         """`names` is what the job gives to file name patterns. `commands`, if any, has each task's own."""
-        super().__init__(route, plan, on_wait)
-        self._on_start, self._options, self._env = on_start, options, env
+        super().__init__(route, plan, front.on_wait)
+        self._on_start, self._options, self._env = front.on_start, front.options, env
         self._names, self._commands = names, commands
         self.info: StepInfo | None = None
         self._is_queued = self._is_ending = False
@@ -130,7 +130,9 @@ class SlurmStep(Step):
         if not place_step(needs, placed.shares):
             gpus = max(len(share.gpus) for share in placed.shares)
             if place_step(replace(needs, gpus_per_host=0, gpus_per_task=0), placed.shares):
-                cause = UNAVAILABLE if gpus >= max(needs.gpus_per_host, needs.gpus_per_task) else BAD_GRES
+                cause = (
+                    UNAVAILABLE if gpus >= max(needs.gpus_per_host, needs.gpus_per_task) else amounts.BAD_GRES
+                )
             elif not {share.host for share in placed.shares}.issuperset(needs.hosts):
                 cause = UNAVAILABLE
             else:
@@ -225,7 +227,7 @@ class SlurmStep(Step):
     def _report(self) -> None:
         for (host, how), ends in groupby(sorted(self._unreported), lambda end: end[:2]):
             ranks = [rank for _, _, rank in ends]
-            self._say(f"srun: error: {host}: task{'s' * (len(ranks) > 1)} {_ranges(ranks)}: {how}")
+            self._say(f"srun: error: {host}: task{'s' * (len(ranks) > 1)} {ranges(ranks)}: {how}")
         self._unreported.clear()
 
     def _terminate(self, why: str = "") -> None:
@@ -247,16 +249,11 @@ class SlurmStep(Step):
 def _numbered(info: StepInfo, distribution: str) -> list[list[int]]:
     """Return the ranks on each host. They are dealt out in turn, so many at a time."""
     plane = re.match("cyclic|plane=([0-9]+)", distribution.lower())
-    size, total = int(plane[1] or 1) if plane else max(info.tasks), 0
+    size, total, tasks_in_all = int(plane[1] or 1) if plane else max(info.tasks), 0, sum(info.tasks)
     ranks: list[list[int]] = [[] for _ in info.tasks]
-    while total < sum(info.tasks):
+    while total < tasks_in_all:
         for own, tasks in zip(ranks, info.tasks, strict=True):
             count = min(size, tasks - len(own))
             own += range(total, total + count)
             total += count
     return ranks
-
-
-def _ranges(numbers: list[int]) -> str:
-    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda at: at[1] - at[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)

@@ -7,10 +7,10 @@ from msgspec.structs import replace
 from xce.client import JobInfo
 from xce.slurm import variables
 from xce.slurm.commands import amounts
-from xce.slurm.commands.job_options import GPUS, Options
+from xce.slurm.commands.job_options import GPUS
 from xce.slurm.commands.program import Failure, say
 from xce.slurm.commands.resources import Counts
-from xce.slurm.commands.syntax import Syntax
+from xce.slurm.commands.syntax import Options, Syntax
 from xce.tasks import StepNeeds
 
 
@@ -54,6 +54,5 @@ def needs_of_step(syntax: Syntax, options: Options, given: Options, job: JobInfo
         needs = replace(needs, slots_per_task=each)  # the job's own tasks go where it has the slots for them
     if given.keys() & GPUS and not counts.gpus_per_task:
         needs = replace(needs, gpus_per_host=counts.gpus_on_each(min(count, needs.tasks or count)))
-    return replace(
-        needs, least_hosts=least or 1, most_hosts=most, hosts=tuple(counts.named), exclude=excluded
-    )
+    needs = replace(needs, hosts=tuple(counts.named), exclude=excluded)
+    return replace(needs, least_hosts=least or 1, most_hosts=most)

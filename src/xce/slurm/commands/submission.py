@@ -7,17 +7,18 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from shlex import quote
 from typing import Any, Final
 
 from msgspec.structs import replace
 
 from xce.client import Client, XceError
 from xce.client.programs import find_program
-from xce.slurm.commands import CLUSTER, amounts, environment
-from xce.slurm.commands.job_options import MEMORY, Options
+from xce.slurm.commands import CLUSTER, NORMAL, amounts, environment
+from xce.slurm.commands.job_options import MEMORY
 from xce.slurm.commands.program import Failure, Rejected, say
 from xce.slurm.commands.resources import UNAVAILABLE, Resources
-from xce.slurm.commands.syntax import Syntax
+from xce.slurm.commands.syntax import Options, Syntax
 from xce.text.hosts import host_list
 from xce.text.units import MINUTE_NS, SECOND_NS
 from xce.wire.blocking import NoCluster
@@ -51,6 +52,7 @@ _KINDS: Final = {  # the keyword of `Client.submit`, and a condition's event
     "aftercorr": ("after_each", ""),
 }
 _PARENT: Final = r"[0-9]{1,18}(_[0-9]{1,18})?(\+[0-9]{1,7})?"
+_DISTRIBUTION: Final = r"(\*|block|cyclic|plane=[1-9][0-9]{0,8})(:(\*|block|f?cyclic)){0,2}(,(no)?pack)?"
 _MAILED: Final = {"END": "*", "FAIL": "failed|timeout|lost", "TIME_LIMIT": "timeout", "ALL": "*", "NONE": ""}
 _NOT_MAILED: Final = r"BEGIN|REQUEUE|STAGE_OUT|INVALID_DEPEND|ARRAY_TASKS|TIME_LIMIT_[589]0"
 _LABELS: Final = (
@@ -71,21 +73,22 @@ class NewJob:
         self._gates: list[tuple[Condition, ...]] = []
         self.launch: dict[str, Any] = {}  # fields of its `Launch`
         signal, self._scope = amounts.warning(options["signal"]) if "signal" in options else ("", "")
-        nice = (
-            amounts.count({"nice": options["nice"] or "100"}, "nice", -(1 << 31)) if "nice" in options else 0
-        )
-        qos = options.get("qos", "")
-        if qos == "normal" and all(each.name != qos for each in asked.config.qos):  # Slurm always has it
+        nice = amounts.count({"nice": options.get("nice", "0") or "100"}, "nice", -(1 << 31))
+        qos, queues = options.get("qos", ""), options.get("partition", "")
+        if qos == NORMAL and all(each.name != qos for each in asked.config.qos):
             qos = ""
+        limit_ns = 0
+        if "time" in options:
+            limit_ns = amounts.limit_ns(options["time"]) or amounts.unlimited_ns(asked.config, queues)
         self.keywords: dict[str, Any] = {
             "slots": asked.slots,
             "resreq": asked.resreq(),
             "exclusive": asked.exclusive,
-            "queue": options.get("partition", ""),
+            "queue": queues,
             "project": options.get("account", ""),
             "qos": qos,
             "name": self.name,
-            "time": amounts.limit_ns(options["time"]) // SECOND_NS if "time" in options else 0,
+            "time": limit_ns // SECOND_NS,
             "priority": amounts.count(options, "priority", 0) - nice,
             "begin": amounts.moment(options["begin"]) if "begin" in options else self._reserved_from(),
             "hold": "hold" in options,
@@ -184,8 +187,6 @@ class NewJob:
             self._syntax.ignore(f"--mail-type={','.join(others)}", "XCE tells only of a job's end")
         if not (states := "|".join(sorted(filter(None, (_MAILED.get(each) for each in types))))):
             return ""
-        from shlex import quote
-
         address = quote(self._options.get("mail-user", "").lstrip("-") or self._client.user)
         subject = '"Job $XCE_JOB_ID ($XCE_JOB_NAME): $XCE_JOB_STATE"'
         send = f"echo {subject} | {quote(program)} -s {subject} {address}"
@@ -195,15 +196,11 @@ class NewJob:
 def check_shared(syntax: Syntax, options: Options) -> None:
     """Check the options of which XCE honours only some values, and that a step may have too."""
     if not set(options.get("clusters", CLUSTER).split(",")) <= {CLUSTER, "all"}:
-        raise Failure(
-            f"--clusters is not supported by XCE for any cluster but {CLUSTER}; XCE_DIR chooses one"
-        )
+        raise Failure(f"--clusters is not supported by XCE except for {CLUSTER}; XCE_DIR chooses a cluster")
     distribution = options.get("distribution", "block").lower()
     if distribution.startswith("arbitrary"):
         raise Failure("--distribution=arbitrary is not supported by XCE; use block, cyclic or plane=N")
-    if not re.fullmatch(
-        r"(\*|block|cyclic|plane=[1-9][0-9]{0,8})(:(\*|block|f?cyclic)){0,2}(,(no)?pack)?", distribution
-    ):
+    if not re.fullmatch(_DISTRIBUTION, distribution):
         raise amounts.invalid("distribution")
     if distribution.endswith(",pack"):
         syntax.ignore("--distribution with Pack", "tasks are spread over a step's hosts")

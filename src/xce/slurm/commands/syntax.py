@@ -4,14 +4,21 @@ A table names every option that Slurm's command has, so that an abbreviation is 
 is there. Nothing is dropped silently: an option is honoured, ignored with one warning, or refused by name.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
-from xce.slurm.commands import VERSION
+from xce.slurm.commands import CLUSTER, VERSION
 from xce.slurm.commands.program import Failure, say
 
 Given = tuple[str, str]  # an option's first long name, and its value or ""
+Options = dict[str, str]  # likewise
+Fate = Literal["honoured", "ignored", "refused"]
+
+
+def items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
 
 
 class Option:
@@ -20,15 +27,17 @@ class Option:
     The note says what an honoured option does, and why another is ignored or refused.
     """
 
-    def __init__(
-        self, spec: str, note: str = "", fate: Literal["honoured", "ignored", "refused"] = "honoured"
-    ) -> None:
+    def __init__(self, spec: str, note: str = "", fate: Fate = "honoured") -> None:
         self.spec, self.note, self.fate = spec, note, fate
         names, equals, _ = spec.partition("=")
         self.optional = names.endswith("[")
         self.takes_value = bool(equals)
         self.flags = names.rstrip("[").split()
         self.name = next((flag for flag in self.flags if flag.startswith("--")), self.flags[0]).lstrip("-")
+
+
+def needless(*specs: str) -> list[Option]:
+    return [Option(spec, "Accepted, and changes nothing here.") for spec in specs]
 
 
 def ignored(why: str, *specs: str) -> list[Option]:
@@ -44,38 +53,54 @@ class Line(NamedTuple):
     words: list[str]  # all that is not an option
 
     @property
-    def options(self) -> dict[str, str]:
+    def options(self) -> Options:
         """The last value of each option."""
         return dict(self.given)
 
 
 _COMMON = (Option("--help", "Print this."), Option("--usage", "Likewise."), Option("-V --version"))
+CLUSTERS = Option("-M --clusters=NAMES", "This cluster's name, or `all`.")  # `parse` checks it
+VERBOSE = Option("-v --verbose", "there is no more to tell", "ignored")
 
 
 class Syntax:
-    """A command's options. With `runs_command` they end at the first other word; else they may follow it."""
+    """A command's options. With `runs_command` they end at the first other word; else they may follow it.
+
+    `variables` names the options that the environment may give. A variable is the command's name (for srun,
+    SLURM), `_`, and then the option's name in capitals or what follows its `=`.
+    """
 
     def __init__(
-        self,
-        program: str,
-        usage: str,
-        options: Sequence[Option],
-        *,
-        runs_command: bool = False,
-        usage_status: int = 1,
-        short_help: bool = False,
+        self, program: str, usage: str, *options: Option, variables: str = "", runs_command: bool = False
     ) -> None:
         self.program, self.usage, self.options = program, usage, options
-        self._runs_command, self._usage_status = runs_command, usage_status
+        self._variables, self._runs_command = variables, runs_command
         self._by_flag = {flag: option for option in (*_COMMON, *options) for flag in option.flags}
-        self._by_flag |= {"-h": _COMMON[0]} if short_help else {}
+        self._by_flag.setdefault("-h", _COMMON[0])
         self.warn: Callable[[str], None] = partial(say, f"{program}: warning")
         self._warned: set[str] = set()
 
     def parse(self, argv: Sequence[str]) -> Line:
         """Read a command line, and apply each option's fate. `--help` and `--version` print, and exit."""
         found, words = self.scan(argv)
-        return Line(self.screen(found), words)
+        line = Line(self.screen(found), words)
+        clusters = line.options.get("clusters", os.environ.get("SLURM_CLUSTERS", ""))
+        for name in items(clusters) if CLUSTERS in self.options else ():
+            if name not in (CLUSTER, "all"):
+                raise Failure(f"No cluster '{name[:80]}' known by database; this one is {CLUSTER}")
+        return line
+
+    def from_environment(self, env: Mapping[str, str] = os.environ) -> Options:
+        prefix = "SLURM_" if self.program == "srun" else f"{self.program.upper()}_"
+        found = []
+        for name, _, ending in (entry.partition("=") for entry in self._variables.split()):
+            ending = ending or name.upper().replace("-", "_")
+            value = env.get(ending if ending.startswith("SRUN_") else prefix + ending)
+            if self._by_flag[f"--{name}"].takes_value and name != "exclusive":
+                found += [(name, value)] if value else []
+            elif value is not None and value.lower() not in ("0", "no"):
+                found.append((name, ""))
+        return dict(self.screen(found))
 
     def scan(self, argv: Sequence[str]) -> tuple[list[Given], list[str]]:
         """Return every option, whatever its fate, and the other words."""
@@ -148,7 +173,7 @@ class Syntax:
 
     def _misuse(self, complaint: str) -> Failure:
         hint = f'Try "{self.program} --help" for more information'
-        return Failure(f"{self.program}: {complaint}\n{hint}", self._usage_status, bare=True)
+        return Failure(f"{self.program}: {complaint}\n{hint}", 255 if self._runs_command else 1, bare=True)
 
     def _help(self) -> str:
         lines = [f"Usage: {self.program} {self.usage}", "", "XCE's stand-in for Slurm's command.", ""]
