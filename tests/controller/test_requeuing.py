@@ -1,7 +1,9 @@
 """What a requeue, a changed limit and a notification need of the store, and of workers that come and go."""
 
+import pytest
 from msgspec.structs import replace
 
+from tests.cluster import LiveCluster
 from tests.controller.stage import LAUNCH
 from tests.waiting import wait_until
 from xce.controller import notifying
@@ -68,6 +70,17 @@ def test_a_new_limit_and_a_victims_grace_reach_a_worker_again_when_it_rejoins(st
     assert worker.expect(Stop) == Stop(((job, 1),), warn=True, grace_ns=7)
     stage.control("cancel", job)
     assert not worker.expect(Stop).warn
+
+
+@pytest.mark.parametrize(("hours", "hours_next_time"), [(2, 2), (3, 1)])
+def test_a_limit_past_the_queues_is_for_one_run_so_the_job_can_start_again(tmp_path, hours, hours_next_time):
+    with LiveCluster(tmp_path).start(config='[queues.normal]\nmax_time = "2h"') as cluster:
+        job, _ = cluster.start_waiting(limit_ns=HOUR_NS)
+        cluster.request(Modify((job,), limit_ns=hours * HOUR_NS))
+        assert cluster.job(job).limit_ns == hours * HOUR_NS
+        cluster.request(Requeue((job,)))
+        wait_until(lambda: cluster.job(job).attempt == 2)
+        assert cluster.job(job).limit_ns == hours_next_time * HOUR_NS
 
 
 def test_notifications_wait_through_a_restart_and_run_a_few_at_a_time(stored):

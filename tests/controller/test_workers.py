@@ -92,6 +92,23 @@ def test_a_result_that_comes_after_its_host_was_declared_lost_is_taken(stored):
     assert list(map(tuple, rows)) == [(ids[0], "done"), (ids[1], "failed")]
 
 
+@pytest.mark.parametrize("tasks", [1, 2])
+def test_an_array_has_not_failed_if_its_lost_task_succeeded_after_all(stage, tasks):
+    worker, scheduler = stage.worker(), stage.scheduler()
+    array = stage.submit(indices=tuple(range(tasks)))
+    stage.begin(scheduler, worker, array + 1)
+    worker.close()
+    wait_until(lambda: stage.host().state == "unreachable")
+    stage.request(SetHost("lost", ("a",)))
+    worker = stage.worker()
+    worker.end(array + 1)
+    if tasks == 2:
+        assert scheduler.until(JobStateChange, job_id=array).state is JobState.PENDING
+        stage.begin(scheduler, worker, array + 2)
+        worker.end(array + 2)
+    assert stage.job(stage.submit(after=(array,))).state == "pending"
+
+
 def test_a_job_that_loses_its_second_host_is_stopped_on_its_first(stages):
     stage = stages(timeout_s=0.05).start()
     first, second, scheduler = stage.worker("a"), stage.worker("b"), stage.scheduler()

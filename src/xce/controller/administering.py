@@ -106,12 +106,13 @@ async def set_host(cluster: Cluster, workers: Workers, peer: Peer, request: SetH
             hosts.close(host, request.note[:MAX_NOTE])
         elif action == "open":
             hosts.open(host)
-            cluster.jobs.stop_avoiding(name)
         else:
             workers.silence.give_up(host, f"{peer.name} declared the host {name} lost")
         if action == "remove":
             hosts.remove(host)
         log.info("%s ran `host %s` on %s", peer.name, action, name)
+    if action == "open":
+        cluster.jobs.stop_avoiding(set(request.names))
     return Done()
 
 

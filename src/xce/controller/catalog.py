@@ -73,9 +73,13 @@ class Catalog:
         [ids] = await self.ranges([job_id])
         if job_id not in ids:
             raise InputError(f"{job_id} is an array; give the id of one of its tasks, {ids[0]} to {ids[-1]}")
-        if not (rows := await self._journal.scan(select_jobs, Selection(1, [ids]))):
+        if (row := await self.read(job_id)) is None:
             raise Purged(job_id)
-        return rows[0]
+        return row
+
+    async def read(self, job_id: int) -> Listed | None:
+        rows = await self._journal.scan(select_jobs, Selection(1, [range(job_id, job_id + 1)]))
+        return rows[0] if rows else None
 
     async def stored(self, ranges: Sequence[range], states: Sequence[JobState] = ()) -> list[Listed]:
         """Return these jobs as they are stored, which takes a read for each page of them."""

@@ -153,14 +153,16 @@ async def modify(cluster: Cluster, peer: Peer, request: Modify) -> Changed:
 
     async def retime(job: Job, run: Run, limit_ns: int) -> str:
         longest_ns = limit_ns or MAX_DURATION_NS
+        # Under a limit that the policy does not allow, a requeued job would never start.
+        refusal = await _refusal(cluster, job, longest_ns)
         needs_leave = 0 < run.limit_ns < longest_ns and not peer.is_admin
-        if needs_leave and (objection := await _objection(cluster, job, longest_ns)):
+        if needs_leave and (objection := refusal or await _delay(cluster, job, longest_ns)):
             return f"not been extended: {objection}"
         if job.run is not run or job.id not in jobs.by_id or run.stopping is not None:
             return "already been stopped"
         if _is_unreachable(cluster, run):
             return "not been changed, since its host is unreachable"
-        jobs.retime(job, run, limit_ns, why)
+        jobs.retime(job, run, limit_ns, why, lasting=not refusal)
         return ""
 
     return await _change(cluster, peer, request.ids, change)
@@ -193,11 +195,19 @@ async def _modify_submissions(cluster: Cluster, peer: Peer, request: Modify) -> 
     return tally.changed()
 
 
-async def _objection(cluster: Cluster, job: Job, limit_ns: int) -> str:
-    """Return why its owner may not give a running job this longer limit, or ""."""
-    owner = await cluster.members.find(cluster.jobs.submission_of(job).user, False)
+async def _refusal(cluster: Cluster, job: Job, limit_ns: int) -> str:
+    """Return why the policy does not allow a running job this time limit, or ""."""
     try:
+        owner = await cluster.members.find(cluster.jobs.submission_of(job).user, False)
         admit(cluster, owner, replace(job.request, limit_ns=limit_ns), was=job.request)
+    except XceError as error:
+        return str(error)
+    return ""
+
+
+async def _delay(cluster: Cluster, job: Job, limit_ns: int) -> str:
+    """Return what a running job would hold up with this longer limit, or ""."""
+    try:
         delay = (await cluster.feed.ask(FindDelay(job.id, limit_ns), Delay)).reason
     except XceError as error:
         return str(error)

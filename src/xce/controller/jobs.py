@@ -24,10 +24,7 @@ from xce.controller.hosts import Host, Hosts
 from xce.controller.journal import Journal
 from xce.controller.records import FAILURES, Job, Run, Submission, shared
 from xce.controller.store.attempts import NOT_STARTED, PREEMPTED, Attempt
-from xce.controller.store.lookups import (
-    Selection,
-    select_jobs,
-)
+from xce.controller.store.lookups import find_arrays
 from xce.controller.store.state import State
 from xce.core.model.admission import Admission
 from xce.core.model.decisions import Dispatch
@@ -110,10 +107,7 @@ class Jobs(Catalog):
             self._feed.scheduler.link.abort("a job that it was to hear of as ended has been requeued")
         self._feed.push([job.spec(submission) for job in jobs])
         if submission.tasks:
-            self._add_failures(submission, -len(jobs))
-            self._feed.send(
-                JobStateChange(submission.id, JobState.FAILED if submission.failed else JobState.PENDING)
-            )
+            self._take_back_failures(submission, len(jobs))
 
     def update(self, job: Job, update: JobUpdate, why: str) -> None:
         """Change a pending job."""
@@ -150,23 +144,26 @@ class Jobs(Catalog):
         for job_id in filter(self.by_id.__contains__, array.job_ids):
             self._feed.send_change(job_id, JobUpdate(job_id, throttle=throttle))
 
-    def retime(self, job: Job, run: Run, limit_ns: int, why: str) -> None:
-        """Change a running job's time limit."""
-        job.request = shared(replace(job.request, limit_ns=limit_ns))
+    def retime(self, job: Job, run: Run, limit_ns: int, why: str, lasting: bool) -> None:
+        """Change a running job's time limit. Unless that is `lasting`, a later run has the old one."""
         run.limit_ns, run.retimed = limit_ns, True
-        self._remember(job, why)
         self._feed.send(LimitChange(job.id, limit_ns))
+        if lasting:
+            job.request = shared(replace(job.request, limit_ns=limit_ns))
+        else:
+            self._feed.send(JobUpdate(job.id, limit_ns=job.request.limit_ns))
+        self._remember(job, why if lasting else f"{why}, for this run only")
         self.tell_hosts(job, run, Retime((job.id, job.attempt), run.left_ns(self.now_ns())))
 
     def set_steps(self, job: Job, run: Run, steps: Iterable[StepInfo]) -> None:
         run.steps = tuple(steps)
         self._journal.save_job(job)
 
-    def stop_avoiding(self, name: str) -> None:
-        """Let jobs try a host again that could not start them."""
+    def stop_avoiding(self, hosts: set[str]) -> None:
+        """Let jobs try these hosts again, which could not start them."""
         for job in self.by_id.values():
-            if name in job.avoid:
-                self._avoid(job, tuple(other for other in job.avoid if other != name))
+            if not hosts.isdisjoint(job.avoid):
+                self._avoid(job, tuple(other for other in job.avoid if other not in hosts))
 
     def start(self, job: Job, dispatch: Dispatch) -> None:
         host = self._hosts.by_name[dispatch.shares[0].host]
@@ -246,18 +243,15 @@ class Jobs(Catalog):
         """Take the result of an attempt that was given up as lost, unless the job has been started again."""
         if (job := self.by_id.get(result.job_id)) is not None:
             run, submission = job.lost_run, self.submission_of(job)
-        elif 0 < result.job_id < self.next_id and (
-            rows := await self._journal.scan(
-                select_jobs, Selection(1, [range(result.job_id, result.job_id + 1)])
-            )
-        ):
-            job, submission = rows[0].job, rows[0].submission
+        elif 0 < result.job_id < self.next_id and (row := await self.read(result.job_id)):
+            job, submission = row.job, row.submission
             run = job.run if job.state is JobState.LOST and job.id not in self.by_id else None
         else:
             return
         if run is None or (run.host, job.attempt) != (host.name, result.attempt):
             return
-        if job.state is JobState.PENDING:
+        was_lost = job.state is JobState.LOST
+        if not was_lost:
             self.end(job, result.state)
         run.cpu_ns, run.mem_mib = result.cpu_ns, result.mem_mib
         run.signal, run.out_of_memory = result.signal, result.out_of_memory
@@ -265,6 +259,11 @@ class Jobs(Catalog):
         job.exit_code, job.end_ns = result.exit_code, self._end_ns(run, result.run_ns)
         self._add_history(job, f"its result came from {host.name} after it was taken as lost")
         self._journal.amend(job, Attempt.of(job, submission, run, job.state.value, job.end_ns, job.exit_code))
+        if was_lost and submission.tasks and job.state is JobState.DONE:
+            is_live = submission.id in self.submissions  # another task may have ended since that read
+            stored = {} if is_live else await self._journal.scan(find_arrays, [submission.id])
+            if array := self.submissions.get(submission.id) or stored.get(submission.id):
+                self._take_back_failures(array, 1)
 
     def end(self, job: Job, state: JobState, why: str = "", exit_code: int = -1, run_ns: int = -1) -> None:
         job.state, job.note, job.exit_code, job.end_ns = state, why, exit_code, self._end_ns(job.run, run_ns)
@@ -348,6 +347,11 @@ class Jobs(Catalog):
         array.failures += tasks
         array.failed = array.failures != 0
         self._journal.save_submission(array)
+
+    def _take_back_failures(self, array: Submission, tasks: int) -> None:
+        self._add_failures(array, -tasks)
+        if array.id in self.submissions:
+            self._feed.send(JobStateChange(array.id, JobState.FAILED if array.failed else JobState.PENDING))
 
     def _avoid(self, job: Job, hosts: tuple[str, ...]) -> None:
         job.avoid = hosts
