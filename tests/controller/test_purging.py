@@ -126,7 +126,7 @@ def test_a_large_purge_goes_in_slices_and_survives_being_cut_short(stored, any_a
 
     def commit_or_fail_once(connection, term, batch):
         if batch.purged:
-            sizes.append(sum(map(len, batch.purged)))
+            sizes.append(len(batch.purged))
             if len(sizes) == 3:
                 raise StoreError("the connection broke")
         return commit(connection, term, batch)

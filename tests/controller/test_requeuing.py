@@ -7,7 +7,7 @@ from tests.cluster import LiveCluster
 from tests.controller.stage import LAUNCH
 from tests.waiting import wait_until
 from xce.controller import notifying
-from xce.controller.store.state import read_kept
+from xce.controller.store.lookups import find_launch
 from xce.core.model.config import Config, QueueConfig
 from xce.core.model.decisions import Preempt, PreemptVictim
 from xce.core.model.events import JobsPush, LimitChange
@@ -20,7 +20,7 @@ from xce.wire.working import Ended, Result, Retime, Start, Stop
 def kept(stage, job_id):
     connection = stage.server._options.database.connect()
     try:
-        return read_kept(connection, job_id)
+        return find_launch(connection, job_id)
     finally:
         connection.close()
 

@@ -60,9 +60,8 @@ def controller(
       xce controller --listen
       xce controller --listen head2:7117 --store postgresql://xce@db/xce
     """
-    from xce.controller.daemon import serve
     from xce.controller.listeners import Listening
-    from xce.controller.server import Options
+    from xce.controller.server import Options, serve
     from xce.controller.silence import Patience
     from xce.controller.store.database import open_url
     from xce.controller.store.sqlite import Sqlite

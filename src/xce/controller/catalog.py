@@ -1,21 +1,15 @@
 """Finding jobs by id: in memory while they are unfinished, and in the store afterwards."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
 from xce.controller.journal import Journal
-from xce.controller.records import Job, Submission
-from xce.controller.store.lookups import (
-    Listed,
-    Purged,
-    Selection,
-    find_arrays,
-    find_kept_arrays,
-    find_outcomes,
-    select_jobs,
-)
+from xce.controller.records import Job, Run, Submission
+from xce.controller.store import lookups
+from xce.controller.store.lookups import Listed, Purged, Selection, select_jobs
 from xce.controller.store.state import State
 from xce.core.model.specs import JobState
 from xce.errors import InputError, XceError
@@ -28,25 +22,29 @@ class Catalog:
         self.submissions = state.submissions
         self.next_id = state.next_id
         self._journal = journal
-        self._startings: dict[int, asyncio.Future[None]] = {}
-        self._endings: dict[int, asyncio.Future[None]] = {}
+        new_future = asyncio.get_running_loop().create_future
+        self._startings: dict[int, asyncio.Future[None]] = defaultdict(new_future)
+        self._endings: dict[int, asyncio.Future[None]] = defaultdict(new_future)
 
     def submission_of(self, job: Job) -> Submission:
         return self.submissions[job.submission_id]
+
+    def unfinished_of(self, submission: Submission) -> list[Job]:
+        return list(filter(None, map(self.by_id.get, submission.job_ids)))
+
+    def is_running(self, job: Job, run: Run) -> bool:
+        """Say whether a run that was a job's before some wait still is."""
+        return job.run is run and job.id in self.by_id
 
     def is_unfinished(self, job_or_array_id: int) -> bool:
         return job_or_array_id in self.by_id or job_or_array_id in self.submissions
 
     def ending(self, job_or_array_id: int) -> asyncio.Future[None]:
         """Return the future, shared by all who wait, that is done when an unfinished job or array ends."""
-        if job_or_array_id not in self._endings:
-            self._endings[job_or_array_id] = asyncio.get_running_loop().create_future()
         return self._endings[job_or_array_id]
 
     def starting(self, job_id: int) -> asyncio.Future[None]:
         """Likewise, for a pending job's start. It is never done if the job ends first."""
-        if job_id not in self._startings:
-            self._startings[job_id] = asyncio.get_running_loop().create_future()
         return self._startings[job_id]
 
     def check_known(self, ids: Sequence[int]) -> None:
@@ -61,7 +59,8 @@ class Catalog:
         self.check_known(ids)
         arrays = {each: self.submissions[each] for each in ids if each in self.submissions}
         if ended := [each for each in ids if not self.is_unfinished(each)]:
-            arrays |= await self._journal.scan(find_arrays if purged_too else find_kept_arrays, ended)
+            find = lookups.find_arrays if purged_too else lookups.find_kept_arrays
+            arrays |= await self._journal.scan(find, ended)
         ranges: list[range] = []
         for each in sorted(set(ids)):
             if not ranges or each > ranges[-1][-1]:
@@ -98,7 +97,7 @@ class Catalog:
         purged: set[int] = set()
         while missing := [each for each in ids if each not in outcomes and not self.is_unfinished(each)]:
             await self._journal.committed()
-            found = await self._journal.look_up(find_outcomes, missing)
+            found = await self._journal.look_up(lookups.find_outcomes, missing)
             outcomes.update({each: found.get(each, JobState.LOST) for each in missing})
             purged.update(set(missing) - found.keys())
         return purged

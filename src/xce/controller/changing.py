@@ -1,4 +1,4 @@
-"""Cancelling, holding, releasing, signalling and modifying jobs.
+"""Cancelling, holding, releasing, signalling, modifying and requeuing jobs.
 
 A request that names another user's unfinished job changes nothing. A job that is not in a state to be
 changed is left alone and noted, so repeating a request does no harm.
@@ -8,27 +8,28 @@ import asyncio
 import signal
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any, Final
 
 from msgspec import msgpack
 from msgspec.structs import asdict, replace
 
 from xce.controller.cluster import Cluster
+from xce.controller.jobs import REQUEUE_DAYS
 from xce.controller.peers import Peer
-from xce.controller.records import Description, Job, Run
-from xce.controller.store.lookups import find_descriptions
-from xce.controller.submitting import MAX_NAME, admit, checked
-from xce.core.model.admission import Refused
+from xce.controller.records import FAILURES, Description, Job, Run, Submission
+from xce.controller.store.lookups import find_descriptions, find_kept
+from xce.controller.submitting import MAX_NAME, admit, check_room, checked
+from xce.core.model.admission import Member, Refused
 from xce.core.model.events import JobUpdate
 from xce.core.model.reasons import Cause
-from xce.core.model.specs import MAX_SLOTS, JobRequest
+from xce.core.model.specs import MAX_SLOTS, JobRequest, JobState
 from xce.errors import InputError, XceError
 from xce.text.times import format_time
 from xce.text.units import MAX_DURATION_NS, format_duration
 from xce.text.wording import some_jobs
 from xce.wire.queries import Delay, FindDelay
-from xce.wire.requests import Changed, Control, Modify
+from xce.wire.requests import Changed, Control, Modify, Requeue
 from xce.wire.working import SendSignal
 
 MAX_COMMENT: Final = 1_024
@@ -37,11 +38,14 @@ _JOBS_A_TURN: Final = 2_000  # of the event loop
 _STARTED: Final = "already started, so only its time limit can be changed; `xce cancel` ends it"
 _ENDED: Final = "already ended; `xce why` says how"
 _SHARES: Final = "the name, comment and throttle of its array; change those"
+_INTERACTIVE: Final = "no command of its own to run again, being interactive"
+_ONCE: Final = "been submitted with --no-requeue"
+_NO_FAILURE: Final = "no failure to undo; only running, failed, timed-out and lost jobs can be requeued"
 _OF_SUBMISSIONS: Final = frozenset(["throttle", "name", "comment"])
 _DELAYS: Final = {Cause.RESERVED: "delay job", Cause.RESERVATION: "run into the reservation"}
 
 
-class Tally:
+class _Tally:
     """What became of the jobs of one request."""
 
     def __init__(self) -> None:
@@ -142,9 +146,8 @@ async def modify(cluster: Cluster, peer: Peer, request: Modify) -> Changed:
         except Refused as error:
             return f"not been changed: {error}"
         if admitted.qos != asked.qos and "project" not in changes:
-            return (
-                f"not been changed: its QOS is not allowed there; submit it again with --qos {admitted.qos}"
-            )
+            remedy = f"submit it again with --qos {admitted.qos}"
+            return f"not been changed: its QOS is not allowed there; {remedy}"
         settled: dict[str, Any] = (
             {"project": admitted.project, "qos": admitted.qos} if "project" in changes else {}
         )
@@ -158,7 +161,7 @@ async def modify(cluster: Cluster, peer: Peer, request: Modify) -> Changed:
         needs_leave = 0 < run.limit_ns < longest_ns and not peer.is_admin
         if needs_leave and (objection := refusal or await _delay(cluster, job, longest_ns)):
             return f"not been extended: {objection}"
-        if job.run is not run or job.id not in jobs.by_id or run.stopping is not None:
+        if not jobs.is_running(job, run) or run.stopping is not None:
             return "already been stopped"
         if _is_unreachable(cluster, run):
             return "not been changed, since its host is unreachable"
@@ -169,7 +172,7 @@ async def modify(cluster: Cluster, peer: Peer, request: Modify) -> Changed:
 
 
 async def _modify_submissions(cluster: Cluster, peer: Peer, request: Modify) -> Changed:
-    jobs, tally, throttle = cluster.jobs, Tally(), request.throttle
+    jobs, tally, throttle = cluster.jobs, _Tally(), request.throttle
     if len(request.name or "") > MAX_NAME or len(request.comment or "") > MAX_COMMENT or request.name == "":
         raise InputError(f"a name has 1 to {MAX_NAME} characters, and a comment at most {MAX_COMMENT:,}")
     if not 0 <= (throttle or 0) <= MAX_SLOTS:
@@ -216,6 +219,64 @@ async def _delay(cluster: Cluster, job: Job, limit_ns: int) -> str:
     return f"it would {_DELAYS.get(delay.cause, 'pass the limit')} {delay.subject}; an admin may still do it"
 
 
+async def requeue(cluster: Cluster, peer: Peer, request: Requeue) -> Changed:
+    jobs, tally, why = cluster.jobs, _Tally(), f"requeued by {peer.name}"
+    async with cluster.changing_ended_jobs:
+        live = dict(jobs.submissions)  # these may change, or end, while the store is read
+        rows = await jobs.stored(await jobs.ranges(request.ids), FAILURES)
+        failed = {row.submission.id: live.get(row.submission.id, row.submission) for row in rows}
+        kept = await cluster.journal.scan(find_kept, list(failed), jobs.today())
+        owners = {each.user for each in failed.values() if peer.may_touch(each.user)}
+        members = {user: await cluster.members.find(user, peer.is_admin) for user in owners}
+        # Nothing waits from here on.
+        named = [jobs.by_id[each] for each in dict.fromkeys(request.ids) if each in jobs.by_id]
+        for submission in (*failed.values(), *map(jobs.submission_of, named)):
+            peer.check_owner(submission.id, submission.user)
+        check_room(cluster, len(rows))
+        for job in named:
+            tally.add(job.id, _stop_to_requeue(cluster, job, why, request.hold))
+        for submission_id, group in groupby((row.job for row in rows), lambda job: job.submission_id):
+            submission, some = failed[submission_id], list(group)
+            objection = _why_not_revive(cluster, members[submission.user], submission, some, kept)
+            if not objection:
+                for job in some:
+                    job.request = replace(job.request, held=request.hold)
+                jobs.revive(submission, some, why)
+            for job in some:
+                tally.add(job.id, objection)
+    for each in set(request.ids).difference(failed, (job.id for job in named), (row.job.id for row in rows)):
+        tally.add(each, _NO_FAILURE)
+    return tally.changed()
+
+
+def _stop_to_requeue(cluster: Cluster, job: Job, why: str, hold: bool) -> str:
+    if job.run is None:
+        return "yet to start"
+    if (submission := cluster.jobs.submission_of(job)).interactive or submission.once:
+        return _INTERACTIVE if submission.interactive else _ONCE
+    if job.run.stopping is not None:
+        return "already been told to stop"
+    if hold:
+        cluster.jobs.hold_next(job)
+    cluster.jobs.stop(job, job.run, JobState.PENDING, why)
+    return ""
+
+
+def _why_not_revive(
+    cluster: Cluster, owner: Member, submission: Submission, some: list[Job], kept: set[int]
+) -> str:
+    if submission.interactive or submission.once:
+        return _INTERACTIVE if submission.interactive else _ONCE
+    if submission.id not in kept and submission.id not in cluster.jobs.submissions:
+        return f"lost its command, which is kept for {REQUEUE_DAYS} days after a failure; submit it again"
+    try:
+        for request in {job.asked for job in some}:
+            admit(cluster, owner, request, len(some))
+    except XceError as error:
+        return f"not been requeued: {error}"
+    return ""
+
+
 def _is_unreachable(cluster: Cluster, run: Run) -> bool:
     return cluster.hosts.by_name[run.host].worker is None
 
@@ -224,7 +285,7 @@ async def _change(
     cluster: Cluster, peer: Peer, ids: tuple[int, ...], change: Callable[[Job], Awaitable[str]]
 ) -> Changed:
     """Apply `change`, which returns "" or why it left a job alone."""
-    jobs, tally = cluster.jobs, Tally()
+    jobs, tally = cluster.jobs, _Tally()
     ranges = await jobs.ranges(ids, purged_too=True)
     for each in ids:
         submission = jobs.submissions.get(jobs.by_id[each].submission_id if each in jobs.by_id else each)

@@ -41,21 +41,22 @@ class FalseStarts:
         self._surveys: dict[tuple[int, str], asyncio.Task[Answers]] = {}
         self._suspects: dict[int, tuple[Host, Result, int]] = {}  # by job: to blame if it begins elsewhere
         for host in self._hosts.by_name.values():
-            self._open_when_due(host)
+            cluster.in_background(self._open_when_due(host))
 
     async def settle(self, host: Host, job: Job, run: Run, result: Result) -> None:
         answers = await self._survey(host, job)
         others = {name: answer for name, answer in answers.items() if name != host.name}
         avoid = tuple(sorted({*job.avoid, host.name, *(name for name in others if others[name] is False)}))
-        spec = replace(job, avoid=avoid).spec(self._jobs.submission_of(job)) if self._runs(job, run) else None
+        if not self._jobs.is_running(job, run):
+            return
+        spec = replace(job, avoid=avoid).spec(self._jobs.submission_of(job))
         hopeless = (
-            spec is None
-            or others.keys() <= set(avoid)
+            others.keys() <= set(avoid)
             or len(spec.resreq) > MAX_LENGTH
             or (answers.get(host.name) and job.false_starts + 1 >= UNFORESEEN_TRIES)
             or await self._cluster.feed.obstacle(spec)
         )
-        if not self._runs(job, run):
+        if not self._jobs.is_running(job, run):
             return
         if run.stopping is not None:
             self._jobs.interrupted(job, run, result.note)
@@ -77,9 +78,6 @@ class FalseStarts:
         if self._suspects and job.id in self._suspects:
             self._blame(*self._suspects.pop(job.id))
 
-    def _runs(self, job: Job, run: Run) -> bool:
-        return job.run is run and job.id in self._jobs.by_id
-
     def _blame(self, host: Host, result: Result, witnesses: int) -> None:
         hosts, record = self._hosts.by_name.values(), host.record
         if record.closed or host not in hosts:
@@ -89,16 +87,15 @@ class FalseStarts:
         if len(host.failures) >= FAILURES_TO_CLOSE and 2 * (faulty + 1) <= len(hosts):
             closed = f"closed for failing jobs that other hosts can start, such as job {result.job_id}"
             log.warning("the host %s is %s: %r", host.name, closed, result.note)
-            self._hosts.close(host, f"{closed}: {result.start_error}", f"{closed}: {result.note}")
+            self._hosts.set_closed(host, True, f"{closed}: {result.start_error}", f"{closed}: {result.note}")
             record.reopens_ns = self._jobs.now_ns() + LAPSE_S * SECOND_NS if witnesses == 1 else 0
-            self._open_when_due(host)
+            self._cluster.in_background(self._open_when_due(host))
 
-    def _open_when_due(self, host: Host) -> None:
-        if host.record.reopens_ns and self._cluster.journal.failure is None:
-            if (wait_ns := host.record.reopens_ns - self._jobs.now_ns()) > 0:
-                asyncio.get_running_loop().call_later(wait_ns / SECOND_NS, self._open_when_due, host)
-            elif host.name in self._hosts.by_name and not self._cluster.unwritable:
-                self._hosts.open(host)
+    async def _open_when_due(self, host: Host) -> None:
+        while (wait_ns := host.record.reopens_ns - self._jobs.now_ns()) > 0:
+            await asyncio.sleep(wait_ns / SECOND_NS)
+        if host.record.reopens_ns and self._hosts.by_name.get(host.name) is host:
+            self._hosts.set_closed(host, False)
 
     async def _survey(self, host: Host, job: Job) -> Answers:
         key = job.submission_id, host.name

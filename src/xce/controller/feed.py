@@ -9,6 +9,7 @@ is stalled, and with one that leaves too much unread: its link drops it, and not
 import asyncio
 import time
 from collections import OrderedDict, deque
+from contextlib import suppress
 from typing import Final, TypeVar
 
 from msgspec.structs import replace
@@ -27,7 +28,7 @@ from xce.wire.scheduling import Events
 
 EVENTS_A_MESSAGE: Final = 5_000
 JOBS_A_PUSH: Final = 5_000
-SIDE_QUESTION_TIMEOUT_S: Final = 2.0  # for what only adds to a reply
+SIDE_QUESTION_TIMEOUT_S: Final = 2.0
 LONGEST_WAIT_S: Final = 300.0  # for a scheduler that is alive
 RESTART_S: Final = 5.0  # for one that has failed to be started again
 _LOOK_S: Final = 0.1
@@ -57,12 +58,6 @@ class Feed:
         self._changes: OrderedDict[int | str, int] = OrderedDict()  # a job's id or host's name, to a sequence
         self._obstacles: dict[JobSpec, str] = {}
 
-    def set_ready(self) -> None:
-        self.ready, self.fault = True, ""
-
-    def set_stalled(self, fault: str) -> None:
-        self.ready, self.stalled, self.fault = False, True, fault
-
     def send(self, event: Event) -> None:
         if self.scheduler is None or self.stalled:
             return
@@ -79,6 +74,8 @@ class Feed:
 
     def send_change(self, subject: int | str, event: Event) -> None:
         """Send an event that voids any decision about this job or host made without it."""
+        if isinstance(subject, str):
+            self._obstacles = {}
         if self.scheduler is not None and not self.stalled:
             self._changes[subject] = self._sequence + 1
             self._changes.move_to_end(subject)
@@ -113,6 +110,12 @@ class Feed:
         if isinstance(question, Record) and question.action == "start":
             return await self._start_recording(question, expected)
         return await self._ask_patiently(question, expected)
+
+    async def ask_aside(self, question: Message, expected: type[_Reply]) -> _Reply | None:
+        """Return an answer that only adds to a reply, or None if it does not come soon."""
+        with suppress(XceError):
+            return await self.ask(question, expected, SIDE_QUESTION_TIMEOUT_S)
+        return None
 
     def _answerer(self, question: Message) -> Peer:
         """Return the scheduler, with every event so far on its way there, or raise why it cannot answer."""
@@ -169,6 +172,11 @@ class Feed:
                 scheduler.link.send(Query(0, Record(WITHDRAW)))
                 raise
 
+    def send_config(self, event: Event) -> None:
+        self._obstacles = {}
+        self.send(event)
+        self.retry()
+
     def retry(self) -> None:
         """Have a stalled scheduler start again, after a change that may have removed the cause."""
         if self.stalled and self.scheduler is not None:
@@ -183,15 +191,9 @@ class Feed:
         known = self._obstacles
         if shape in known:
             return known[shape]
-        try:
-            answer = await self.ask(FindObstacle(job), Obstacle, SIDE_QUESTION_TIMEOUT_S)
-        except XceError:
+        if (answer := await self.ask_aside(FindObstacle(job), Obstacle)) is None:
             return ""
         if len(known) >= _MAX_OBSTACLES:
             known.clear()
         known[shape] = answer.text
         return answer.text
-
-    def forget_obstacles(self) -> None:
-        """Note that hosts or the config have changed."""
-        self._obstacles = {}

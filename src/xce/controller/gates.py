@@ -5,14 +5,15 @@ its conditions is met. If none can be, the job is cancelled. Recordings thus hol
 """
 
 import asyncio
+from asyncio import FIRST_COMPLETED
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Final
 
+from xce.controller.cluster import Cluster
 from xce.controller.jobs import Jobs
 from xce.controller.records import Submission
 from xce.core.model.specs import JobState
-from xce.errors import InputError, XceError
+from xce.errors import InputError
 from xce.text.units import MAX_DURATION_NS, SECOND_NS
 from xce.wire.requests import Condition
 
@@ -29,69 +30,51 @@ def check_gates(gates: Sequence[Sequence[Condition]]) -> None:
             raise InputError("a delay after another job's start must be from zero to ten years")
 
 
-class Gates:
-    def __init__(self, jobs: Jobs) -> None:
-        self._jobs = jobs
-        self._tasks: set[asyncio.Task[None]] = set()
-        for submission in jobs.submissions.values():
-            self.watch(submission)
+def watch_gates(cluster: Cluster, submission: Submission) -> None:
+    if submission.gates and submission.id in cluster.jobs.submissions:
+        task = cluster.in_background(_keep(cluster.jobs, submission))
+        cluster.jobs.ending(submission.id).add_done_callback(lambda _: task.cancel())
 
-    def watch(self, submission: Submission) -> None:
-        if submission.gates and submission.id in self._jobs.submissions:
-            self._tasks.add(task := asyncio.create_task(self._keep(submission)))
-            task.add_done_callback(self._tasks.discard)
-            self._jobs.ending(submission.id).add_done_callback(lambda _: task.cancel())
 
-    def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+async def _keep(jobs: Jobs, submission: Submission) -> None:
+    while submission.gates and await _opens(jobs, submission.gates[0]):
+        jobs.open_gate(submission)
+    for job in jobs.unfinished_of(submission) if submission.gates else ():
+        jobs.cancel(job, "none of the jobs that it was to follow ended as it asked")
 
-    async def _keep(self, submission: Submission) -> None:
-        jobs = self._jobs
-        with suppress(XceError):  # the term is over
-            while submission.gates and await self._opens(submission.gates[0]):
-                jobs.open_gate(submission)
-            for job_id in submission.job_ids if submission.gates else ():
-                if job_id in jobs.by_id:
-                    jobs.cancel(
-                        jobs.by_id[job_id], "none of the jobs that it was to follow ended as it asked"
-                    )
 
-    async def _opens(self, gate: Sequence[Condition]) -> bool:
-        waits = [asyncio.create_task(self._is_met(condition)) for condition in gate]
-        try:
-            for verdict in asyncio.as_completed(waits):
-                if await verdict:
-                    return True
-            return False
-        finally:
-            for wait in waits:
-                wait.cancel()
+async def _opens(jobs: Jobs, gate: Sequence[Condition]) -> bool:
+    waits = [asyncio.create_task(_is_met(jobs, condition)) for condition in gate]
+    try:
+        for verdict in asyncio.as_completed(waits):
+            if await verdict:
+                return True
+        return False
+    finally:
+        for wait in waits:
+            wait.cancel()
 
-    async def _is_met(self, condition: Condition) -> bool:
-        jobs, parent = self._jobs, condition.job_id
-        if condition.event == "start":
-            since_ns = await self._started_ns(parent)
-            await asyncio.sleep((since_ns + condition.delay_ns - jobs.now_ns()) / SECOND_NS)
-            return True
-        outcomes: dict[int, JobState] = {}
-        while parent not in outcomes:
-            if jobs.is_unfinished(parent):
-                await asyncio.shield(jobs.ending(parent))
-            await jobs.learn_outcomes([parent], outcomes)
-        return condition.event in ("end", "success" if outcomes[parent] is JobState.DONE else "failure")
 
-    async def _started_ns(self, parent: int) -> int:
-        """Wait until a job, or every task of an array, has started or been cancelled, and return when."""
-        jobs, latest_ns = self._jobs, 0
-        ranges = await jobs.ranges([parent], purged_too=True)
-        for job_id in ranges[0]:
-            if (job := jobs.by_id.get(job_id)) and not job.attempt:
-                await asyncio.wait(
-                    [jobs.starting(job_id), jobs.ending(job_id)], return_when=asyncio.FIRST_COMPLETED
-                )
-                latest_ns = jobs.now_ns()
-        starts = (
-            row.job.run.start_ns if row.job.run else row.job.end_ns for row in await jobs.stored(ranges)
-        )
-        return max(latest_ns, *starts, 0)
+async def _is_met(jobs: Jobs, condition: Condition) -> bool:
+    parent = condition.job_id
+    if condition.event == "start":
+        since_ns = await _started_ns(jobs, parent)
+        await asyncio.sleep((since_ns + condition.delay_ns - jobs.now_ns()) / SECOND_NS)
+        return True
+    outcomes: dict[int, JobState] = {}
+    while parent not in outcomes:
+        if jobs.is_unfinished(parent):
+            await asyncio.shield(jobs.ending(parent))
+        await jobs.learn_outcomes([parent], outcomes)
+    return condition.event in ("end", "success" if outcomes[parent] is JobState.DONE else "failure")
+
+
+async def _started_ns(jobs: Jobs, parent: int) -> int:
+    """Wait until a job, or every task of an array, has started or been cancelled, and return when."""
+    ranges, latest_ns = await jobs.ranges([parent], purged_too=True), 0
+    for job_id in ranges[0]:
+        if (job := jobs.by_id.get(job_id)) and not job.attempt:
+            await asyncio.wait([jobs.starting(job_id), jobs.ending(job_id)], return_when=FIRST_COMPLETED)
+            latest_ns = jobs.now_ns()
+    starts = (row.job.run.start_ns if row.job.run else row.job.end_ns for row in await jobs.stored(ranges))
+    return max(latest_ns, *starts, 0)

@@ -63,19 +63,13 @@ class Host:
         self.unsent.setdefault(job.submission_id, []).append(job)
         self.has_unsent.set()
 
-    def take(self, job_id: int, share: HostGrant) -> None:
-        self.jobs.add(job_id)
-        self.used_slots += share.slots
-        self.used_mem_mib += share.mem_mib
-        if share.gpus:
-            self.used_gpus += Counter(dict.fromkeys(share.gpus, share.gpu_part or WHOLE))
-
-    def free(self, job_id: int, share: HostGrant) -> None:
-        self.jobs.remove(job_id)
-        self.used_slots -= share.slots
-        self.used_mem_mib -= share.mem_mib
-        if share.gpus:
-            self.used_gpus -= Counter(dict.fromkeys(share.gpus, share.gpu_part or WHOLE))
+    def count(self, job_id: int, share: HostGrant, runs: int) -> None:
+        """Count a job's part of the host as taken (1) or freed (-1)."""
+        (self.jobs.add if runs > 0 else self.jobs.remove)(job_id)
+        self.used_slots += runs * share.slots
+        self.used_mem_mib += runs * share.mem_mib
+        if share.gpus:  # a sum of counters leaves out the cards that are free again
+            self.used_gpus += Counter(dict.fromkeys(share.gpus, runs * (share.gpu_part or WHOLE)))
 
 
 class Hosts:
@@ -96,24 +90,17 @@ class Hosts:
         self.save(host)
         self._feed.send_change(host.name, HostPush((host.record.spec,)))
         self._feed.send(HostClose(host.name, not host.takes_jobs))
-        self._feed.forget_obstacles()
 
     def lose(self, host: Host) -> None:
         host.record.lost = True
         self.save(host)
         self._feed.send_change(host.name, HostLoss(host.name))
-        self._feed.forget_obstacles()
 
-    def close(self, host: Host, why: str, fault: str = "") -> None:
-        self._set_closed(host, True, why, fault)
-
-    def open(self, host: Host) -> None:
-        host.failures.clear()
-        self._set_closed(host, False, "", "")
-
-    def _set_closed(self, host: Host, closed: bool, why: str, fault: str) -> None:
-        host.record.closed, host.record.closed_because, host.record.fault = closed, why, fault
-        host.record.reopens_ns = 0
+    def set_closed(self, host: Host, closed: bool, why: str = "", fault: str = "") -> None:
+        record = host.record
+        record.closed, record.closed_because, record.fault, record.reopens_ns = closed, why, fault, 0
+        if not closed:
+            host.failures.clear()
         self.save(host)
         self.update(host)
 
@@ -129,7 +116,6 @@ class Hosts:
         if host.takes_jobs != (host.state == "open"):
             host.takes_jobs = not host.takes_jobs
             self._feed.send_change(host.name, HostClose(host.name, not host.takes_jobs))
-            self._feed.forget_obstacles()
 
     def describe(self) -> None:
         """Tell a new scheduler of every host."""

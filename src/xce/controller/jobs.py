@@ -57,13 +57,12 @@ class Jobs(Catalog):
         self._feed = feed
         self._hosts = hosts
         self._admission = admission
-        for (user, request), count in Counter(
-            (self.submission_of(job).user, job.asked) for job in self.by_id.values()
-        ).items():
+        kinds = Counter((self.submission_of(job).user, job.asked) for job in self.by_id.values())
+        for (user, request), count in kinds.items():
             self._count(user, request, count)
         for job in self.by_id.values():
             if job.run is not None:
-                self._take_hosts(job, job.run)
+                self._count_run(job, job.run, 1)
 
     def add(self, submission: Submission, jobs: Sequence[Job], cancelled_because: str = "") -> None:
         """Take in a submission's jobs, whose ids start from `next_id`."""
@@ -94,13 +93,8 @@ class Jobs(Catalog):
             self._remember(job, f"{why}: {_account(job.run, job.state, job.exit_code, job.end_ns)}")
             job.lost_run, job.last_host = job.run if job.state is JobState.LOST else None, job.run.host
             job.state, job.run, job.end_ns, job.exit_code, job.note = JobState.PENDING, None, 0, -1, ""
-            job.request, job.offered, job.avoid, job.retried, job.requeued_itself = (
-                shared(job.asked),
-                "",
-                (),
-                0,
-                0,
-            )
+            job.request, job.offered, job.avoid = shared(job.asked), "", ()
+            job.retried = job.requeued_itself = 0
             self.by_id[job.id], job.released_ns = job, self.now_ns()
             self._count(submission.user, job.request, 1)
         if self._feed.backlog is not None and self._feed.scheduler is not None:
@@ -128,7 +122,7 @@ class Jobs(Catalog):
         """Open the first of its gates. After the last, only their owner holds its jobs."""
         submission.gates = submission.gates[1:]
         self._journal.save_submission(submission)
-        for job in () if submission.gates else filter(None, map(self.by_id.get, submission.job_ids)):
+        for job in () if submission.gates else self.unfinished_of(submission):
             if not job.request.held:
                 self._feed.send_change(job.id, JobUpdate(job.id, held=False))
 
@@ -141,8 +135,8 @@ class Jobs(Catalog):
     def set_throttle(self, array: Submission, throttle: int) -> None:
         array.throttle = throttle
         self._journal.save_submission(array)
-        for job_id in filter(self.by_id.__contains__, array.job_ids):
-            self._feed.send_change(job_id, JobUpdate(job_id, throttle=throttle))
+        for job in self.unfinished_of(array):
+            self._feed.send_change(job.id, JobUpdate(job.id, throttle=throttle))
 
     def retime(self, job: Job, run: Run, limit_ns: int, why: str, lasting: bool) -> None:
         """Change a running job's time limit. Unless that is `lasting`, a later run has the old one."""
@@ -172,7 +166,7 @@ class Jobs(Catalog):
         job.run = Run(self.now_ns(), dispatch.limit_ns, tuple(dispatch.shares), host.incarnation)
         if dispatch.queue and dispatch.queue != job.request.queue:
             job.offered, job.request = job.request.queue, shared(replace(job.request, queue=dispatch.queue))
-        self._take_hosts(job, job.run)
+        self._count_run(job, job.run, 1)
         self._journal.save_job(job)
         host.send(job)
         self._announce_start(job.id)
@@ -338,11 +332,6 @@ class Jobs(Catalog):
         for queue in request.queue.split(","):
             self.unfinished[queue] += jobs
 
-    def _count_elsewhere(self, job: Job, jobs: int) -> None:
-        """A job waits in all its queues, but runs in one."""
-        for queue in set(job.offered.split(",")) - {job.request.queue, ""}:
-            self.unfinished[queue] += jobs
-
     def _add_failures(self, array: Submission, tasks: int) -> None:
         array.failures += tasks
         array.failed = array.failures != 0
@@ -369,27 +358,26 @@ class Jobs(Catalog):
     def _add_history(self, job: Job, what: str) -> None:
         job.history = (*job.history[1 - MAX_HISTORY :], (self.now_ns(), what))
 
-    def _take_hosts(self, job: Job, run: Run) -> None:
-        self.running[job.request.queue] += 1
-        self._count_elsewhere(job, -1)
+    def _count_run(self, job: Job, run: Run, runs: int) -> None:
+        """Count a run that begins (1) or ends (-1). A job waits in all its queues, but runs in one."""
+        self.running[job.request.queue] += runs
+        for queue in set(job.offered.split(",")) - {job.request.queue, ""}:
+            self.unfinished[queue] -= runs
         for share in run.shares:
-            self._hosts.by_name[share.host].take(job.id, share)
-            self.used_slots[job.request.queue] += share.slots
+            self._hosts.by_name[share.host].count(job.id, share, runs)
+            self.used_slots[job.request.queue] += runs * share.slots
 
     def _end_attempt(self, job: Job, run: Run, outcome: str, end_ns: int, exit_code: int) -> None:
         """Record an attempt, and free its hosts."""
         self._journal.add_attempt(Attempt.of(job, self.submission_of(job), run, outcome, end_ns, exit_code))
-        self.running[job.request.queue] -= 1
-        self._count_elsewhere(job, 1)
+        self._count_run(job, run, -1)
         for share in run.shares:
             host = self._hosts.by_name[share.host]
-            host.free(job.id, share)
             if job.id in host.helping:  # it takes no job until the steps there have ended
                 host.helping.remove(job.id)
                 host.strays.add((job.id, job.attempt))
                 self._hosts.tell(host, Stop(((job.id, job.attempt),)))
                 self._hosts.update(host)
-            self.used_slots[job.request.queue] -= share.slots
 
 
 def _account(run: Run, state: JobState, exit_code: int, end_ns: int) -> str:

@@ -9,7 +9,7 @@ If one fails, memory is ahead of the store for good, so the term ends and nothin
 import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+from typing import Any, Final, TypeVar, TypeVarTuple
 
 from msgspec import msgpack
 
@@ -17,13 +17,13 @@ from xce.controller.records import Description, HostRecord, Job, Submission
 from xce.controller.store.attempts import Attempt
 from xce.controller.store.connection import Connection, Database, Lane, StoreError, ThreadLane
 from xce.controller.store.schema import Term
-from xce.controller.store.state import Batch, State, commit, load
+from xce.controller.store.state import Batch, commit
 from xce.wire.messages import Launch
 
 LAUNCH_CACHE_BYTES: Final = 8 << 20
 LINGER_S: Final = 0.02
 
-_P = ParamSpec("_P")
+_Args = TypeVarTuple("_Args")
 _T = TypeVar("_T")
 _encode = msgpack.Encoder().encode
 _decode_launch = msgpack.Decoder(Launch).decode
@@ -71,14 +71,11 @@ class Journal:
         self._launch_bytes = 0
         self._lingering = False
 
-    async def load(self) -> State:
-        return await self._listings.call(load)
-
     def save_job(self, job: Job) -> None:
-        (self._open or self._group()).jobs[job.id] = job
+        self._group().jobs[job.id] = job
 
     def add_attempt(self, attempt: Attempt) -> None:
-        (self._open or self._group()).batch.attempts.append(attempt)
+        self._group().batch.attempts.append(attempt)
 
     def amend(self, job: Job, attempt: Attempt) -> None:
         """Change how a job and its last attempt ended, unless they have been purged."""
@@ -86,7 +83,7 @@ class Journal:
 
     def purge(self, ids: range) -> None:
         """Delete the ended jobs and submissions with these ids, and their attempts."""
-        self._group().batch.purged.append(ids)
+        self._group().batch.purged.extend(ids)
 
     def save_setting(self, name: str, value: Any) -> None:
         self._group().settings[name] = value
@@ -98,16 +95,8 @@ class Journal:
         self, submission: Submission, token: bytes, description: Description, launch: Launch
     ) -> None:
         batch, data = self._group().batch, _encode(launch)
-        batch.submissions.append(
-            (
-                submission.id,
-                submission.tasks,
-                submission.user,
-                token,
-                _encode(submission),
-                _encode(description),
-            )
-        )
+        keys = submission.id, submission.tasks, submission.user, token
+        batch.submissions.append((*keys, _encode(submission), _encode(description)))
         batch.launches.append((submission.id, data))
         self._cache_launch(submission.id, data)
 
@@ -170,18 +159,14 @@ class Journal:
         self._group()
         await self.committed()
 
-    async def look_up(
-        self, read: Callable[Concatenate[Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs
-    ) -> _T:
+    async def look_up(self, read: Callable[[Connection, *_Args], _T], *args: *_Args) -> _T:
         """Make a short read of what is committed now."""
-        return await self._read(self._lookups, read, *args, **kwargs)
+        return await self._read(self._lookups, read, *args)
 
-    async def scan(
-        self, read: Callable[Concatenate[Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs
-    ) -> _T:
+    async def scan(self, read: Callable[[Connection, *_Args], _T], *args: *_Args) -> _T:
         """Make a read that may be long, once all changes so far are committed."""
         await self.committed()
-        return await self._read(self._listings, read, *args, **kwargs)
+        return await self._read(self._listings, read, *args)
 
     def fail(self, error: Exception) -> None:
         """End the term."""
@@ -197,11 +182,11 @@ class Journal:
         for lane in (self._lookups, self._listings, self._writer):
             lane.close()
 
-    async def _read(self, lane: Lane, read: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
+    async def _read(self, lane: Lane, read: Callable[..., _T], *args: Any) -> _T:
         if self.failure is not None:
             raise self.failure
         try:
-            return await lane.call(read, *args, **kwargs)
+            return await lane.call(read, *args)
         except StoreError as error:
             self.fail(error)
             raise

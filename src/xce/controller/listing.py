@@ -1,6 +1,7 @@
 """Requests that change nothing. Jobs are listed a page at a time, ended or not, in the order of their ids."""
 
 import asyncio
+from asyncio import FIRST_COMPLETED
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Final
@@ -11,18 +12,9 @@ from xce.controller.cluster import Cluster
 from xce.controller.feed import SIDE_QUESTION_TIMEOUT_S
 from xce.controller.peers import Peer
 from xce.controller.records import UNFINISHED, Description, Job, Run
+from xce.controller.store import lookups
 from xce.controller.store.attempts import given
-from xce.controller.store.lookups import (
-    Listed,
-    Selection,
-    count_states,
-    find_descriptions,
-    find_period,
-    find_script,
-    find_tasks,
-    select_described,
-    select_jobs,
-)
+from xce.controller.store.lookups import Listed, Selection
 from xce.controller.store.pasts import add_pasts
 from xce.core.model.reasons import Cause, Reason
 from xce.core.model.specs import NEVER, WHOLE, JobRequest, JobState
@@ -36,13 +28,13 @@ from xce.wire.messages import output_path
 
 MAX_PARENTS_SHOWN: Final = 100  # of each kind
 MAX_EXTRAS: Final = 32
+MAX_STEP_PARTS: Final = 50_000  # the hosts of all the steps on a page
 
 _EMPTY: Final[dict[str, Any]] = {
     field.name: field.type() for field in fields(requests.JobInfo) if field.required and field.name != "state"
 }
 _BLANK: Final = requests.JobInfo(state=JobState.PENDING, **_EMPTY)
 _NO_REASON: Final = ("", "", "")
-MAX_STEP_PARTS: Final = 50_000  # the hosts of all the steps on a page
 _WAITS: Final = ("after", "after_any", "after_fail", "after_each")
 
 Why = tuple[str, str, str]  # in words, then its cause and subject
@@ -105,13 +97,14 @@ async def _ranges(cluster: Cluster, request: requests.ListJobs) -> list[range] |
     if request.tasks:
         tasks = [task for task in request.tasks if task[0] in every]
         cluster.jobs.check_known([array_id for array_id, _ in tasks])
-        ids += await cluster.journal.scan(find_tasks, tasks)
+        ids += await cluster.journal.scan(lookups.find_tasks, tasks)
     ranges = await cluster.jobs.ranges(ids, purged_too=request.lenient)
     if not ranges and (request.ids or request.tasks):
         return None
     if not (request.since_ns or request.until_ns):
         return ranges
-    period = await cluster.journal.scan(find_period, request.since_ns, request.until_ns or NEVER, every)
+    until_ns = request.until_ns or NEVER
+    period = await cluster.journal.scan(lookups.find_period, request.since_ns, until_ns, every)
     within = (range(max(ids.start, period.start), min(ids.stop, period.stop)) for ids in ranges or [every])
     return list(filter(None, within)) or None
 
@@ -120,16 +113,16 @@ async def _page(cluster: Cluster, selection: Selection) -> tuple[list[Listed], i
     """Return a page and the cursor after it. Unfinished jobs need no decoding, since they are in memory."""
     journal, jobs = cluster.journal, cluster.jobs
     if not selection.states or not set(selection.states) <= set(UNFINISHED):
-        page = await journal.scan(select_jobs, selection)
+        page = await journal.scan(lookups.select_jobs, selection)
         return page, page[-1].job.id if len(page) == selection.limit else 0
-    rows = await journal.scan(select_described, selection)
+    rows = await journal.scan(lookups.select_described, selection)
     live = [
         (job, jobs.submissions[job.submission_id], described)
         for job_id, described in rows
         if (job := jobs.by_id.get(job_id)) and job.state in selection.states
     ]
     arrays = list({submission.id for _, submission, described in live if described is None})
-    of_arrays = await journal.scan(find_descriptions, arrays) if arrays else {}
+    of_arrays = await journal.scan(lookups.find_descriptions, arrays) if arrays else {}
     page = [
         Listed(job, submission, described or of_arrays[submission.id]) for job, submission, described in live
     ]
@@ -138,17 +131,14 @@ async def _page(cluster: Cluster, selection: Selection) -> tuple[list[Listed], i
 
 async def _reasons(cluster: Cluster, pending: list[Job]) -> dict[int, Why]:
     ids = tuple([job.id for job in pending])
-    if ids:
-        with suppress(XceError):
-            answer = await cluster.feed.ask(
-                queries.FindReasons(ids), queries.Reasons, SIDE_QUESTION_TIMEOUT_S
-            )
-            distinct = list(map(_why, answer.reasons))
-            found = dict(zip(ids, map(distinct.__getitem__, answer.places), strict=True))
-            if any(reason.cause is Cause.HELD for reason in answer.reasons):
-                gated = ((job.id, _gated(cluster, job)) for job in pending if not job.request.held)
-                found |= {job_id: _why(reason) for job_id, reason in gated if reason}
-            return found
+    if not ids:
+        return {}
+    if answer := await cluster.feed.ask_aside(queries.FindReasons(ids), queries.Reasons):
+        distinct = list(map(_why, answer.reasons))
+        found = dict(zip(ids, map(distinct.__getitem__, answer.places), strict=True))
+        if any(reason.cause is Cause.HELD for reason in answer.reasons):
+            found |= {job.id: _why(reason) for job in pending if (reason := _gated(cluster, job))}
+        return found
     if cluster.feed.fault:
         unknown = f"scheduler failed: {cluster.feed.fault}"
     elif cluster.unwritable:
@@ -223,7 +213,7 @@ def _describe(cluster: Cluster, peer: Peer, row: Listed, why: Why, now_ns: int) 
         submit_ns=submission.submit_ns,
         end_ns=job.end_ns,
         exit_code=job.exit_code,
-        attempt=job.attempt - job.false_starts,
+        attempt=job.runs,
         cancelled_by=job.cancelled_by,
         elapsed_ns=max(0, (job.end_ns or now_ns) - (run.start_ns if run else submission.submit_ns)),
     )
@@ -324,10 +314,8 @@ async def wait(cluster: Cluster, peer: Peer, request: requests.Wait) -> requests
         async with asyncio.timeout(request.timeout_ns / SECOND_NS or None):
             for each in request.ids:
                 if jobs.is_unfinished(each) and not peer.link.ended:
-                    await asyncio.wait(
-                        [jobs.ending(each), peer.link.closed], return_when=asyncio.FIRST_COMPLETED
-                    )
-    return requests.Waited(await cluster.journal.scan(count_states, ranges))
+                    await asyncio.wait([jobs.ending(each), peer.link.closed], return_when=FIRST_COMPLETED)
+    return requests.Waited(await cluster.journal.scan(lookups.count_states, ranges))
 
 
 async def why(cluster: Cluster, peer: Peer, request: requests.Why) -> queries.Explained:
@@ -336,6 +324,12 @@ async def why(cluster: Cluster, peer: Peer, request: requests.Why) -> queries.Ex
     if answer.explanation and (reason := _gated(cluster, cluster.jobs.by_id.get(request.job_id))):
         return replace(answer, explanation=replace(answer.explanation, reason=reason), forecast=None)
     return answer
+
+
+async def get_story(cluster: Cluster, peer: Peer, request: requests.GetStory) -> requests.Story:
+    row = await cluster.jobs.find(request.job_id)
+    peer.check_owner(request.job_id, row.submission.user, "read its story")
+    return await cluster.feed.ask(request, requests.Story)
 
 
 async def read_log(cluster: Cluster, peer: Peer, request: requests.ReadLog) -> requests.LogChunk:
@@ -356,17 +350,15 @@ async def read_script(cluster: Cluster, peer: Peer, request: requests.ReadScript
     [ids] = await cluster.jobs.ranges([request.job_id])
     submission = (await cluster.jobs.find(ids[0])).submission
     peer.check_owner(request.job_id, submission.user, "read its script")
-    if not (script := await cluster.journal.scan(find_script, submission.id)):
+    launch = await cluster.journal.scan(lookups.find_launch, submission.id)
+    if not (launch and launch.script):
         raise XceError(f"job {request.job_id} has no script, or has ended and its script is no longer kept")
-    return requests.LogChunk(script)
+    return requests.LogChunk(launch.script)
 
 
 async def list_hosts(cluster: Cluster, peer: Peer, request: requests.ListHosts) -> requests.HostList:
-    used: dict[str, dict[str, int]] = {}
-    with suppress(XceError):
-        used = (
-            await cluster.feed.ask(queries.FindUsage(), queries.ResourceUsage, SIDE_QUESTION_TIMEOUT_S)
-        ).used
+    usage = await cluster.feed.ask_aside(queries.FindUsage(), queries.ResourceUsage)
+    used = usage.used if usage else {}
     hosts = tuple(
         requests.HostInfo(
             host.record.spec,

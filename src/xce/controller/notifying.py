@@ -6,28 +6,21 @@ no slot, so each is short, and a user has only a few at once. Those that wait ar
 
 import asyncio
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 from typing import Final
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from xce.controller.hosts import Host, Hosts
-from xce.controller.jobs import Jobs
-from xce.controller.journal import Journal
-from xce.controller.records import Job, Submission
-from xce.controller.store.lookups import Selection, select_jobs
-from xce.controller.store.state import read_kept
-from xce.core.model.config import Config
+from xce.controller.cluster import NOTICES, Cluster
+from xce.controller.hosts import Host
+from xce.controller.records import Job, Notice, Submission
+from xce.controller.store.lookups import find_launch
 from xce.core.model.specs import ONLY_USER, HostGrant, JobState
-from xce.errors import XceError
 from xce.text.units import SECOND_NS
 from xce.wire.messages import output_path
 from xce.wire.working import Start, Task
 
-NOTICES: Final = "notices"  # a setting
 LIMIT_S: Final = 60
 AT_ONCE: Final = 4  # for each user, as is the next
 MAX_WAITING: Final = 1_000
@@ -36,49 +29,34 @@ _LOOK_S: Final = 1  # for a host, while some wait
 log = logging.getLogger("xce.controller")
 
 
-class Notice(Struct, array_like=True):
-    submission_id: int
-    job_id: int  # its last to end
-    state: JobState
-    exit_code: int
-    host: str
-    queues: str
-    last_day: int  # on which it may still run
-
-
-Notices = dict[str, list[Notice]]  # by user
-
-
 class Notifier:
-    def __init__(
-        self, waiting: Notices, journal: Journal, hosts: Hosts, jobs: Jobs, config: Callable[[], Config]
-    ) -> None:
-        self._config = config
-        self._waiting = waiting
-        self._journal = journal
-        self._hosts = hosts
-        self._jobs = jobs
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._waiting = cluster.notices
+        self._journal = cluster.journal
+        self._hosts = cluster.hosts
+        self._jobs = cluster.jobs
         self._running: dict[int, str] = {}  # whose each attempt is
         self._changed = asyncio.Event()
-        jobs.on_finish = self._add
+        cluster.jobs.on_finish = self._add
+        cluster.in_background(self._deliver())
 
     def note_end(self, attempt: int) -> None:
         self._running.pop(attempt, None)
         self._changed.set()
 
-    async def deliver(self) -> None:
-        with suppress(XceError):  # the term is over
-            while True:
-                self._changed.clear()
-                for user, notices in list(self._waiting.items()):
-                    hostless: set[str] = set()
-                    for notice in list(notices):
-                        if list(self._running.values()).count(user) >= AT_ONCE:
-                            break
-                        if notice.queues not in hostless and not await self._send(user, notice):
-                            hostless.add(notice.queues)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(self._changed.wait(), _LOOK_S if self._waiting else None)
+    async def _deliver(self) -> None:
+        while True:
+            self._changed.clear()
+            for user, notices in list(self._waiting.items()):
+                hostless: set[str] = set()
+                for notice in list(notices):
+                    if list(self._running.values()).count(user) >= AT_ONCE:
+                        break
+                    if notice.queues not in hostless and not await self._send(user, notice):
+                        hostless.add(notice.queues)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), _LOOK_S if self._waiting else None)
 
     def _add(self, submission: Submission, job: Job) -> None:
         notices = self._waiting.setdefault(submission.user, [])
@@ -98,20 +76,20 @@ class Notifier:
         """Send a notice, unless no host can run it now."""
         if self._host_for(user, notice) is None and self._jobs.today() <= notice.last_day:
             return False
-        launch = await self._journal.scan(read_kept, notice.submission_id)
-        rows = await self._journal.scan(select_jobs, Selection(1, [range(notice.job_id, notice.job_id + 1)]))
+        launch = await self._journal.scan(find_launch, notice.submission_id)
+        row = await self._jobs.read(notice.job_id)
         if (host := self._host_for(user, notice)) is None and self._jobs.today() <= notice.last_day:
             return False
         self._waiting[user].remove(notice)
         if not self._waiting[user]:
             del self._waiting[user]
         self._journal.save_setting(NOTICES, self._waiting)
-        if host is None or launch is None or not rows:  # it has waited for over a day
+        if host is None or launch is None or row is None:  # it has waited for over a day
             return True
-        job, pattern = rows[0].job, launch.error or launch.output
-        path = output_path(launch.cwd, pattern, job.id, rows[0].submission.array_id, job.index, host.name)
+        job, pattern = row.job, launch.error or launch.output
+        path = output_path(launch.cwd, pattern, job.id, row.submission.array_id, job.index, host.name)
         facts = {
-            "JOB_NAME": rows[0].description.name.replace("\0", ""),
+            "JOB_NAME": row.description.name.replace("\0", ""),
             "JOB_STATE": notice.state,
             "EXIT_CODE": notice.exit_code if notice.exit_code >= 0 else "",
         }
@@ -125,7 +103,7 @@ class Notifier:
             input=b"",
             append=True,
         )
-        attempt, earlier_runs = -self._jobs.now_ns(), max(0, job.attempt - job.false_starts - 1)
+        attempt, earlier_runs = -self._jobs.now_ns(), max(0, job.runs - 1)
         shares = (HostGrant(host.name, 1),)
         task = Task(notice.submission_id, attempt, 0, LIMIT_S * SECOND_NS, shares, earlier_runs)
         self._hosts.tell(host, Start(user, launch, 0, (task,)))
@@ -137,7 +115,7 @@ class Notifier:
         """Return the host where the job ran or, if that has no worker, an open one of its queues."""
         if (own := self._hosts.by_name.get(notice.host)) is not None and own.worker is not None:
             return own
-        queues = [queue for queue in self._config().queues if queue.name in notice.queues.split(",")]
+        queues = [queue for queue in self._cluster.config.queues if queue.name in notice.queues.split(",")]
         names = chain.from_iterable(queue.hosts or self._hosts.by_name for queue in queues)
         for host in filter(None, map(self._hosts.by_name.get, names)):
             if host.takes_jobs and host.record.spec.attributes.get(ONLY_USER, user) == user:

@@ -11,56 +11,17 @@ from typing import Final, TypeVar
 
 from xce.errors import XceError
 from xce.tls.identity import Identity, Role, login_name, peer_identity
-from xce.wire import administration, queries, requests, scheduling, working
+from xce.wire import queries, scheduling, working
 from xce.wire.link import Link
 from xce.wire.messages import CLIENT, SCHEDULER, WORKER, Message, Refusal
 
 QUERY_TIMEOUT_S: Final = 5.0
 MAX_OPEN_QUERIES: Final = 256  # to one peer
 
-_FOR_USERS: Final[frozenset[type[Message]]] = frozenset(
-    {
-        requests.Submit,
-        requests.ListJobs,
-        requests.ListFactors,
-        requests.Wait,
-        requests.Control,
-        requests.Modify,
-        requests.Requeue,
-        requests.GetStory,
-        requests.Why,
-        requests.ReadLog,
-        requests.ReadScript,
-        requests.ListHosts,
-        requests.ListQueues,
-        requests.GetStatus,
-        administration.GetUsage,
-        administration.ListShares,
-        working.Attach,
-        working.Detach,
-    }
-)
-_FOR_ADMINS: Final[frozenset[type[Message]]] = frozenset(
-    {
-        administration.PushConfig,
-        administration.Reserve,
-        administration.Unreserve,
-        administration.SetHost,
-        administration.Revoke,
-        administration.Record,
-        administration.Purge,
-        administration.GetMetrics,
-    }
-)
-PERMITTED: Final[dict[Role, frozenset[type[Message]]]] = {
-    Role.USER: _FOR_USERS,
-    Role.ADMIN: _FOR_USERS | _FOR_ADMINS,
-    Role.WORKER: frozenset(
-        {working.Join, working.Ended, working.Usage, working.Lease, working.Frame, queries.Answer}
-    ),
-    Role.SCHEDULER: frozenset(
-        {scheduling.Decisions, scheduling.Checkpoint, scheduling.CaughtUp, scheduling.Stalled, queries.Answer}
-    ),
+# What daemons may send. Clients' requests are in `primary`.
+_PERMITTED: Final = {
+    Role.WORKER: (working.Join, working.Ended, working.Usage, working.Lease, working.Frame),
+    Role.SCHEDULER: (scheduling.Decisions, scheduling.Checkpoint, scheduling.CaughtUp, scheduling.Stalled),
 }
 # The roles that may come as each kind of peer. The controller's own user has the first.
 _ROLES: Final = {CLIENT: (Role.ADMIN, Role.USER), WORKER: (Role.WORKER,), SCHEDULER: (Role.SCHEDULER,)}
@@ -98,13 +59,8 @@ class Peer:
         self._last_query = 0
         link.closed.add_done_callback(self._abandon_queries)
 
-    def check_permitted(self, message: Message) -> None:
-        if type(message) not in PERMITTED[self.identity.role]:
-            if type(message) in _FOR_ADMINS:
-                raise XceError(
-                    f"only an admin may do that, and {self.name} has the role {self.identity.role}"
-                )
-            raise XceError(f"the role {self.identity.role} may not send {type(message).__name__}")
+    def may_not_send(self, message: Message) -> XceError:
+        return XceError(f"the role {self.identity.role} may not send {type(message).__name__}")
 
     def may_touch(self, owner: str) -> bool:
         return self.is_admin or owner == self.name
@@ -116,9 +72,9 @@ class Peer:
     async def receive(self) -> Message:
         """Return a daemon's next message, other than answers to `ask`."""
         while True:
-            message = await self.link.receive()
-            self.check_permitted(message)
-            if not isinstance(message, queries.Answer):
+            if not isinstance(message := await self.link.receive(), queries.Answer):
+                if type(message) not in _PERMITTED[self.identity.role]:
+                    raise self.may_not_send(message)
                 return message
             if (future := self._queries.get(message.id)) is not None and not future.done():
                 future.set_result(message.reply)

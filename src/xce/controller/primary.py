@@ -1,15 +1,13 @@
 """Serving peers for one term. A reply leaves only when all that it reports is committed."""
 
-import asyncio
-import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Final
+from typing import Final
 
-from xce.controller import administering, changing, listing, purging, requeuing, reserving, usage
+from xce.controller import administering, changing, listing, purging, usage
 from xce.controller.cluster import Cluster
-from xce.controller.gates import Gates
+from xce.controller.gates import watch_gates
 from xce.controller.peers import Peer
 from xce.controller.schedulers import Schedulers
 from xce.controller.silence import Patience
@@ -25,68 +23,54 @@ from xce.wire.messages import Message, Refusal, Welcome
 
 MAX_CONNECTIONS_A_NAME: Final = 1_024
 
-# What the store alone can answer, even when its disk is full.
-_READS: Final = (
-    requests.ListJobs,
-    requests.Wait,
-    requests.ReadLog,
-    requests.ListHosts,
-    requests.ListQueues,
-    administration.GetUsage,
-)
+_Handlers = dict[type[Message], Callable[..., Awaitable[Message]]]  # of the cluster, the peer and a request
 
-log = logging.getLogger("xce.controller")
+# What the store alone can answer, even when its disk is full.
+_READS: Final[_Handlers] = {
+    requests.ListJobs: listing.list_jobs,
+    requests.Wait: listing.wait,
+    requests.ReadLog: listing.read_log,
+    requests.ListHosts: listing.list_hosts,
+    requests.ListQueues: listing.list_queues,
+    administration.GetUsage: usage.get_usage,
+}
 
 
 class Primary:
     def __init__(self, cluster: Cluster, patience: Patience) -> None:
         self.cluster = cluster
-        self._steps = Steps(cluster)
-        self._gates = Gates(cluster.jobs)
-        self.workers = Workers(cluster, patience, self._steps)
+        steps = Steps(cluster)
+        submitting = Submitting(cluster, steps)
+        self._workers = Workers(cluster, patience, steps)
         self._schedulers = Schedulers(cluster)
-        self._chores: list[asyncio.Task[None]] = []
-        if cluster.unwritable:
-            self.close()
-        else:
-            timekeeping = cluster.timekeeper.follow_time_of_day(cluster.follow_step)
-            chores = timekeeping, cluster.notifier.deliver(), requeuing.expire_launches(cluster)
-            self._chores += map(asyncio.create_task, chores)
         self._connections: Counter[tuple[str, Role]] = Counter()
-        self._handlers: dict[type[Message], Callable[[Peer, Any], Awaitable[Message]]] = {
-            requests.Submit: Submitting(cluster, self._steps, self._gates).submit,
-            working.Attach: self._steps.serve,
-            requests.Control: partial(changing.control, cluster),
-            requests.Modify: partial(changing.modify, cluster),
-            requests.Requeue: partial(requeuing.requeue, cluster),
-            requests.GetStory: self._tell_story,
-            requests.ListJobs: partial(listing.list_jobs, cluster),
-            requests.ListFactors: partial(listing.list_factors, cluster),
-            requests.Wait: partial(listing.wait, cluster),
-            requests.Why: partial(listing.why, cluster),
-            requests.ReadLog: partial(listing.read_log, cluster),
-            requests.ReadScript: partial(listing.read_script, cluster),
-            requests.ListHosts: partial(listing.list_hosts, cluster),
-            requests.ListQueues: partial(listing.list_queues, cluster),
-            requests.GetStatus: partial(listing.get_status, cluster),
-            administration.PushConfig: partial(administering.push_config, cluster),
-            administration.Reserve: partial(reserving.reserve, cluster),
-            administration.Unreserve: partial(reserving.unreserve, cluster),
-            administration.GetUsage: partial(usage.get_usage, cluster),
-            administration.ListShares: partial(usage.list_shares, cluster),
-            administration.SetHost: partial(administering.set_host, cluster, self.workers),
-            administration.Revoke: cluster.revocations.revoke,
-            administration.Purge: self._purge,
-            administration.GetMetrics: partial(administering.get_metrics, cluster),
-            administration.Record: partial(administering.record, cluster),
+        self._for_users: _Handlers = _READS | {
+            requests.Submit: lambda _, peer, request: submitting.submit(peer, request),
+            working.Attach: lambda _, peer, request: steps.serve(peer, request),
+            requests.Control: changing.control,
+            requests.Modify: changing.modify,
+            requests.Requeue: changing.requeue,
+            requests.GetStory: listing.get_story,
+            requests.ListFactors: listing.list_factors,
+            requests.Why: listing.why,
+            requests.ReadScript: listing.read_script,
+            requests.GetStatus: listing.get_status,
+            administration.ListShares: usage.list_shares,
         }
-
-    def close(self) -> None:
-        self.workers.close()
-        self._steps.close()
-        self._gates.close()
-        for chore in self._chores:
-            chore.cancel()
+        self._for_admins: _Handlers = self._for_users | {
+            administration.PushConfig: administering.push_config,
+            administration.Reserve: administering.reserve,
+            administration.Unreserve: administering.unreserve,
+            administration.SetHost: partial(administering.set_host, self._workers.silence),
+            administration.GetMetrics: administering.get_metrics,
+            administration.Record: administering.record,
+            administration.Revoke: lambda _, peer, request: cluster.revocations.revoke(peer, request),
+            administration.Purge: purging.purge,
+        }
+        for submission in cluster.jobs.submissions.values():
+            watch_gates(cluster, submission)
+        cluster.in_background(cluster.timekeeper.follow_time_of_day(cluster.follow_step))
+        cluster.in_background(purging.expire_launches(cluster))
 
     async def serve(self, peer: Peer) -> None:
         """Serve a peer until it goes. An `XceError` is a refusal of the peer itself."""
@@ -108,20 +92,21 @@ class Primary:
             if is_client:
                 await self._serve_client(peer)
             else:
-                await (self.workers if role is Role.WORKER else self._schedulers).serve(peer)
+                await (self._workers if role is Role.WORKER else self._schedulers).serve(peer)
         finally:
             self._connections[peer.name, role] -= 1
             cluster.peers.remove(peer)
 
-    async def _purge(self, peer: Peer, request: administration.Purge) -> Message:
-        async with self.cluster.changing_ended_jobs:
-            return await purging.purge(self.cluster, peer, request)
-
-    async def _tell_story(self, peer: Peer, request: requests.GetStory) -> Message:
-        peer.check_owner(
-            request.job_id, (await self.cluster.jobs.find(request.job_id)).submission.user, "read its story"
-        )
-        return await self.cluster.feed.ask(request, requests.Story)
+    def _handle(self, peer: Peer, request: Message) -> Awaitable[Message]:
+        kind = type(request)
+        if kind not in self._for_admins:
+            raise peer.may_not_send(request)
+        if kind not in self._for_users and not peer.is_admin:
+            raise XceError(f"only an admin may do that, and {peer.name} has the role {peer.identity.role}")
+        # A submission may be the repeat of one that was committed.
+        if self.cluster.unwritable and kind not in (*_READS, requests.Submit):
+            raise XceError(self.cluster.unwritable)
+        return self._for_admins[kind](self.cluster, peer, request)
 
     async def _serve_client(self, peer: Peer) -> None:
         link = peer.link
@@ -133,17 +118,13 @@ class Primary:
             if isinstance(request, working.Frame | working.Detach):  # it crossed the end of its job
                 continue
             try:
-                peer.check_permitted(request)
-                # A submission may be the repeat of one that was committed.
-                if self.cluster.unwritable and not isinstance(request, (*_READS, requests.Submit)):
-                    raise XceError(self.cluster.unwritable)
-                reply = await self._handlers[type(request)](peer, request)
+                reply = await self._handle(peer, request)
                 if not isinstance(request, requests.Submit):  # which has waited already
                     await self.cluster.journal.committed()
                 link.send(reply)
             except StoreError as error:
                 # After any other failure the commit may have happened, so the client must ask again.
-                if isinstance(error, StoreFull) and not isinstance(request, _READS):
+                if isinstance(error, StoreFull) and type(request) not in _READS:
                     link.send(Refusal.of(error))
                 raise
             except XceError as error:

@@ -23,6 +23,7 @@ from xce.wire.administration import Purge, PurgeResult
 # A submission's token goes with it, so it must outlast any client that may still repeat the request.
 MIN_AGE_NS: Final = 3_600 * SECOND_NS
 IDS_A_COMMIT: Final = 500
+_EXPIRY_S: Final = 3_600
 
 log = logging.getLogger("xce.controller")
 
@@ -30,6 +31,18 @@ log = logging.getLogger("xce.controller")
 async def purge(cluster: Cluster, peer: Peer, request: Purge) -> PurgeResult:
     if request.older_than_ns < MIN_AGE_NS:
         raise InputError(f"jobs are kept for at least {format_duration(MIN_AGE_NS)}; give a greater age")
+    async with cluster.changing_ended_jobs:
+        return await _purge(cluster, peer, request)
+
+
+async def expire_launches(cluster: Cluster) -> None:
+    """Keep deleting the commands and environments that were kept after their jobs had ended."""
+    while True:
+        cluster.journal.expire_launches(cluster.jobs.today())
+        await asyncio.sleep(_EXPIRY_S)
+
+
+async def _purge(cluster: Cluster, peer: Peer, request: Purge) -> PurgeResult:
     jobs, journal = cluster.jobs, cluster.journal
     before_ns, end_id = jobs.now_ns() - request.older_than_ns, jobs.next_id
     # A job that is submitted from now on can wait only for these, or for ids from `end_id` on.

@@ -12,9 +12,8 @@ from msgspec.structs import replace
 
 from xce.core.model.specs import HostGrant, HostSpec, JobRequest, JobSpec, JobState, RunningJob, blank_spec
 from xce.tasks import StepInfo
-from xce.wire.messages import Launch
 from xce.wire.requests import Condition
-from xce.wire.working import Start, Stop, Task
+from xce.wire.working import Stop, Task
 
 UNFINISHED = (JobState.PENDING, JobState.RUNNING)
 FAILURES = (JobState.FAILED, JobState.TIMEOUT, JobState.LOST)  # the ends that `xce requeue` undoes
@@ -131,6 +130,11 @@ class Job(Struct, array_like=True, gc=False):
         """Its request as it is while it waits."""
         return shared(replace(self.request, queue=self.offered)) if self.offered else self.request
 
+    @property
+    def runs(self) -> int:
+        """Its attempts as users count them."""
+        return self.attempt - self.false_starts
+
     def full_resreq(self) -> str:
         """Return what the scheduler is to find for it."""
         if not self.avoid:
@@ -155,12 +159,7 @@ class Job(Struct, array_like=True, gc=False):
         )
 
     def task(self, run: Run) -> Task:
-        return Task(
-            self.id, self.attempt, self.index, run.limit_ns, run.shares, self.attempt - self.false_starts - 1
-        )
-
-    def start(self, submission: Submission, tasks: tuple[Task, ...], only_steps: bool) -> Start:
-        return Start(submission.user, Launch((), b"/"), submission.array_id, tasks, self.request, only_steps)
+        return Task(self.id, self.attempt, self.index, run.limit_ns, run.shares, self.runs - 1)
 
     def stop(self, run: Run) -> Stop:
         preempted = run.stopping is JobState.PENDING and run.preempted_by != 0 and not run.winding_up
@@ -181,6 +180,18 @@ class HostRecord(Struct, array_like=True):
     grace_ns: int = 0  # from SIGTERM to SIGKILL
     fault: str = ""  # if it was closed for failing jobs: the cause in full, for admins
     reopens_ns: int = 0  # when that lapses, if it does
+
+
+class Notice(Struct, array_like=True):
+    """A command to run because a submission has ended."""
+
+    submission_id: int
+    job_id: int  # its last to end
+    state: JobState
+    exit_code: int
+    host: str
+    queues: str
+    last_day: int  # on which it may still run
 
 
 @lru_cache(maxsize=1024)

@@ -12,6 +12,7 @@ from xce.controller.journal import Journal
 from xce.controller.peers import Peer
 from xce.controller.store.connection import Connection
 from xce.controller.store.schema import read_setting
+from xce.controller.store.state import State
 from xce.errors import InputError, RevokedError, XceError
 from xce.tls.credentials import Credentials
 from xce.wire.administration import Revoke
@@ -26,11 +27,11 @@ log = logging.getLogger("xce.controller")
 
 class Revocations:
     def __init__(
-        self, journal: Journal, settings: dict[str, bytes], peers: set[Peer], credentials: Credentials | None
+        self, journal: Journal, state: State, peers: set[Peer], credentials: Credentials | None
     ) -> None:
         """A controller with no credentials cannot check a list, and only stores it."""
-        self.serials = msgpack.decode(settings[_SERIALS], type=set[str]) if _SERIALS in settings else set()
-        self.signed_list = _decode_list(settings.get(_SIGNED_LIST, b""))
+        self.serials = state.setting(_SERIALS, set[str], set())
+        self.signed_list = state.setting(_SIGNED_LIST, bytes, b"")
         self._journal = journal
         self._peers = peers
         self._credentials = credentials
@@ -90,7 +91,8 @@ class Revocations:
 
 
 def stored_list(connection: Connection) -> bytes:
-    return _decode_list(read_setting(connection, _SIGNED_LIST))
+    setting = read_setting(connection, _SIGNED_LIST)
+    return setting and msgpack.decode(setting, type=bytes)
 
 
 def heed(credentials: Credentials, pem: bytes) -> None:
@@ -98,7 +100,3 @@ def heed(credentials: Credentials, pem: bytes) -> None:
     if credentials.revoked.learn(pem):
         credentials.revoked.save()
     credentials.check_not_revoked()
-
-
-def _decode_list(setting: bytes) -> bytes:
-    return msgpack.decode(setting, type=bytes) if setting else b""

@@ -48,10 +48,11 @@ class Schedulers:
                 elif isinstance(message, Checkpoint):
                     self._keep(message)
                 elif isinstance(message, CaughtUp):
-                    self._feed.set_ready()
+                    self._feed.ready, self._feed.fault = True, ""
                 elif isinstance(message, Stalled):
-                    log.error("the scheduler %s cannot start: %r", peer.name, message.fault[:MAX_FAULT])
-                    self._feed.set_stalled(message.fault[:MAX_FAULT])
+                    self._feed.ready, self._feed.stalled = False, True
+                    self._feed.fault = message.fault[:MAX_FAULT]
+                    log.error("the scheduler %s cannot start: %r", peer.name, self._feed.fault)
         finally:
             self._feed.attach(None)
 

@@ -6,11 +6,15 @@ redirected, and running jobs go on. While the disk is too full for a term to beg
 """
 
 import asyncio
+import gc
 import logging
 import resource
-from contextlib import AsyncExitStack
+import signal
+import sys
+from contextlib import AsyncExitStack, suppress
 from typing import Final
 
+import uvloop
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -24,6 +28,7 @@ from xce.controller.revoking import heed
 from xce.controller.silence import Patience
 from xce.controller.store.connection import Database, StoreError, StoreFull
 from xce.controller.store.schema import Term
+from xce.controller.store.state import load
 from xce.directory import ClusterDirectory
 from xce.errors import XceError
 from xce.wire.link import Link
@@ -46,6 +51,24 @@ class Options(Struct, frozen=True):
     patience: Patience = Patience()
     shared_socket: bool = False  # other users of this machine may connect, as users
     listening: Listening | None = None
+
+
+def serve(options: Options) -> None:
+    """Run until SIGTERM or SIGINT. Stopping at any moment is safe, so there is nothing to drain."""
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    sys.setswitchinterval(0.0005)  # a commit takes the interpreter's lock back after each statement
+    gc.freeze()
+    uvloop.run(_until_signalled(options))
+
+
+async def _until_signalled(options: Options) -> None:
+    serving = asyncio.create_task(Server(options).run())
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, serving.cancel)
+    with suppress(asyncio.CancelledError):
+        await serving
 
 
 class Server:
@@ -87,10 +110,8 @@ class Server:
             lease.hold(journal.fail)
             self._redirect, self._disk_full = Redirect("", "it is loading the cluster's state"), False
             primary = await self._step_up(stack, journal)
-            log.info(
-                "primary in epoch %d on %s, with %d unfinished jobs",
-                *(journal.term.epoch, options.database.name, len(primary.cluster.jobs.by_id)),
-            )
+            epoch, jobs = journal.term.epoch, len(primary.cluster.jobs.by_id)
+            log.info("primary in epoch %d on %s, with %d unfinished jobs", epoch, options.database.name, jobs)
             await journal.failed.wait()
             assert journal.failure is not None
             raise journal.failure
@@ -112,21 +133,19 @@ class Server:
 
     async def _step_up(self, stack: AsyncExitStack, journal: Journal, unwritable: str = "") -> Primary:
         """Serve what the store holds until `stack` closes."""
-        cluster = Cluster(journal, await journal.load(), unwritable, self._credentials)
+        cluster = Cluster(journal, await journal.scan(load), unwritable, self._credentials)
         if not unwritable:
             cluster.revocations.begin()
-        primary = Primary(cluster, self._options.patience)
-        stack.callback(primary.close)
+        stack.callback(cluster.close)
+        primary = self.primary = Primary(cluster, self._options.patience)
         stack.push_async_callback(self._step_down)
-        self.primary = primary
         return primary
 
     def _stand_by(self, address: str, revocation_list: bytes) -> None:
         if self._credentials is not None:
             heed(self._credentials, revocation_list)
-        self._turn_away(
-            Redirect(address, f"it is a standby, and the primary is {address or 'another controller'}")
-        )
+        cause = f"it is a standby, and the primary is {address or 'another controller'}"
+        self._turn_away(Redirect(address, cause))
 
     def _turn_away(self, redirect: Redirect, disk_full: bool = False) -> None:
         if redirect != self._redirect:

@@ -41,7 +41,7 @@ class Silence:
         self._patience = patience
         self._silent_s = {host: 0.0 for host in cluster.hosts.by_name.values() if not host.record.lost}
         self._shut_out: set[Host] = set()
-        self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
+        cluster.in_background(self._watch(), vital=True)
 
     def begin(self, host: Host, shut_out: bool) -> None:
         """A worker that is `shut_out` has been told so, and ends its jobs."""
@@ -67,14 +67,14 @@ class Silence:
             else:
                 self._jobs.stop(job, run, JobState.LOST, why)
 
-    def close(self) -> None:
-        self._timer.cancel()
+    async def _watch(self) -> None:
+        """Time is counted in ticks, so a pause of this process does not count against a host."""
+        while True:
+            await asyncio.sleep(TICK_S)
+            if self._silent_s and self._cluster.journal.failure is None:
+                self._tick()
 
     def _tick(self) -> None:
-        """Time is counted in ticks, so a pause of this process does not count against a host."""
-        self._timer = asyncio.get_running_loop().call_later(TICK_S, self._tick)
-        if not self._silent_s or self._cluster.journal.failure is not None:
-            return
         newly_silent = sum(silent_s < self._patience.overdue_s for silent_s in self._silent_s.values())
         connected = sum(host.worker is not None for host in self._cluster.hosts.by_name.values())
         for host in self._shut_out.copy() if newly_silent > max(connected, 1) else list(self._silent_s):
@@ -94,8 +94,7 @@ class Silence:
             for job, run in self._jobs.on(host):
                 ran_ns = self._jobs.now_ns() - run.start_ns - slack_ns - job.request.grace_ns
                 if run.host == host.name and 0 < run.limit_ns < ran_ns:
-                    self._jobs.interrupted(
-                        job, run, f"its time limit passed while {host.name} was unreachable"
-                    )
+                    why = f"its time limit passed while {host.name} was unreachable"
+                    self._jobs.interrupted(job, run, why)
             if not host.jobs:
                 self.give_up(host)

@@ -18,8 +18,8 @@ from xce.controller.peers import Peer
 from xce.controller.records import Job, Run
 from xce.errors import InputError, XceError
 from xce.tasks import StepInfo, StepNeeds, place_step, still_kept
-from xce.wire.messages import Done
-from xce.wire.working import Attach, Detach, Frame, Placed
+from xce.wire.messages import Done, Launch
+from xce.wire.working import Attach, Detach, Frame, Placed, Start
 
 RETURN_S: Final = 5  # for a client whose connection has closed
 FIRST_RETURN_S: Final = 120  # for one that this primary has yet to see, and one that has fallen silent
@@ -35,7 +35,7 @@ class Steps:
         self._jobs = cluster.jobs
         self._clients: dict[int, dict[bytes, Peer]] = {}  # by job and step
         self._unplaced: dict[int, dict[bytes, StepNeeds]] = {}  # likewise, in the order of their coming
-        self._waits: dict[tuple[int, bytes], asyncio.TimerHandle] = {}
+        self._waits: dict[tuple[int, bytes], asyncio.Task[None]] = {}
         for submission in self._jobs.submissions.values():
             if submission.interactive:
                 self.expect(submission.id, FIRST_RETURN_S)
@@ -47,8 +47,7 @@ class Steps:
     def expect(self, job_id: int, patience_s: float = 3 * RETURN_S, step: bytes = b"") -> None:
         """End a step, or with none an interactive job, unless its client attaches in time."""
         self._forget_wait(job_id, step)
-        loop = asyncio.get_running_loop()
-        self._waits[job_id, step] = loop.call_later(patience_s, self._give_up, job_id, step)
+        self._waits[job_id, step] = self._cluster.in_background(self._give_up(job_id, step, patience_s))
 
     async def serve(self, peer: Peer, request: Attach) -> Done:
         """Relay for a client until its job ends."""
@@ -95,10 +94,6 @@ class Steps:
     def pass_back(self, host: Host, frame: Frame) -> None:
         if frame.job_id in host.jobs and (peer := self._clients.get(frame.job_id, {}).get(frame.step)):
             peer.link.send(replace(frame, host=host.name))
-
-    def close(self) -> None:
-        for wait in self._waits.values():
-            wait.cancel()
 
     def _check(self, peer: Peer, job: Job, request: Attach) -> None:
         submission = self._jobs.submission_of(job)
@@ -148,13 +143,11 @@ class Steps:
         """Return the address by which a job's hosts reach its first: the one that it reaches us from."""
         hosts = self._cluster.hosts.by_name
         workers = [host.worker for share in run.shares if (host := hosts.get(share.host)) and host.worker]
-        first = hosts[run.host].worker
-        if first is not None and (address := _address(first, "peername")):
+        if (first := hosts[run.host].worker) is not None and (address := _address(first, "peername")):
             return address
         # The first host is this machine, so the others know it by the address that they dial.
-        return next(
-            filter(None, (_address(each, "sockname") for each in workers)), "127.0.0.1" if first else run.host
-        )
+        dialled = filter(None, (_address(each, "sockname") for each in workers))
+        return next(dialled, "127.0.0.1" if first else run.host)
 
     async def _relay(self, peer: Peer, job: Job, step: bytes) -> None:
         while True:
@@ -181,7 +174,8 @@ class Steps:
         host.helping.add(job.id)
         place = [share.host for share in run.shares].index(host.name)
         task = replace(job.task(run), limit_ns=run.left_ns(self._jobs.now_ns()), place=place)
-        start = job.start(self._jobs.submission_of(job), (task,), only_steps=True)
+        submission = self._jobs.submission_of(job)
+        start = Start(submission.user, Launch((), b"/"), submission.array_id, (task,), job.request, True)
 
         def send() -> None:
             worker.link.send(start)
@@ -193,7 +187,8 @@ class Steps:
         if (wait := self._waits.pop((job_id, step), None)) is not None:
             wait.cancel()
 
-    def _give_up(self, job_id: int, step: bytes) -> None:
+    async def _give_up(self, job_id: int, step: bytes, patience_s: float) -> None:
+        await asyncio.sleep(patience_s)
         del self._waits[job_id, step]
         if (job := self._jobs.by_id.get(job_id)) is None:
             return

@@ -11,7 +11,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from xce.controller.cluster import Cluster
-from xce.controller.gates import Gates, check_gates
+from xce.controller.gates import check_gates, watch_gates
 from xce.controller.peers import Peer
 from xce.controller.records import Description, Job, Submission, shared, unmet
 from xce.controller.steps import Steps
@@ -40,8 +40,7 @@ _COMMAND_SHOWN: Final = 2_000
 
 
 class Submitting:
-    def __init__(self, cluster: Cluster, steps: Steps, gates: Gates) -> None:
-        self._gates = gates
+    def __init__(self, cluster: Cluster, steps: Steps) -> None:
         self._steps = steps
         self._cluster = cluster
         self._under_way: dict[tuple[str, bytes], asyncio.Event] = {}
@@ -141,7 +140,7 @@ class Submitting:
         jobs.add(submission, added, cancelled_because=doom)
         for each in sorted(set(chain.from_iterable(twins)) & outcomes.keys() - succeeded):
             cluster.feed.send(JobStateChange(each, outcomes[each]))
-        self._gates.watch(submission)
+        watch_gates(cluster, submission)
         if submission.interactive:
             self._steps.expect(submission.id)
         return submission, added[0]

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Final
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from xce.clock import TOLERANCE_NS, Clock, boot_id
 from xce.controller.journal import Journal
@@ -32,7 +32,7 @@ class _Saved(Struct):
 class Timekeeper:
     def __init__(self, state: State, journal: Journal) -> None:
         """Go on from where the last controller was, if that was on this machine and since its boot."""
-        saved = msgpack.decode(state.settings[CLOCK], type=_Saved) if CLOCK in state.settings else _Saved()
+        saved = state.setting(CLOCK, _Saved, _Saved())
         self.clock = Clock(time.time_ns())
         self.stepped_ns = saved.stepped_ns  # the sum of all the steps that this cluster has followed
         if saved.boot == boot_id():
@@ -47,15 +47,14 @@ class Timekeeper:
         while True:
             await asyncio.sleep(1)
             step_ns = time.time_ns() - self.clock.now_ns()
+            way = f"{format_duration(abs(step_ns))} {'ahead' if step_ns > 0 else 'back'}"
             if abs(step_ns - known_ns) > TOLERANCE_NS:
                 known_ns, lasted_s = step_ns, 0
                 if abs(step_ns) > TOLERANCE_NS:
-                    log.warning(
-                        "the time of day has moved %s; the cluster follows if that lasts", _say(step_ns)
-                    )
+                    log.warning("the time of day has moved %s; the cluster follows if that lasts", way)
             lasted_s += 1
             if abs(step_ns) > TOLERANCE_NS and lasted_s >= SETTLE_S:
-                log.warning("moving the cluster's clock %s", _say(step_ns))
+                log.warning("moving the cluster's clock %s", way)
                 self.clock.boot_ns += step_ns
                 self.stepped_ns += step_ns
                 self._save()
@@ -63,7 +62,3 @@ class Timekeeper:
 
     def _save(self) -> None:
         self._journal.save_setting(CLOCK, _Saved(boot_id(), self.clock.boot_ns, self.stepped_ns))
-
-
-def _say(step_ns: int) -> str:
-    return f"{format_duration(abs(step_ns))} {'ahead' if step_ns > 0 else 'back'}"

@@ -1,37 +1,40 @@
-"""Serving workers: joining, and results.
+"""Serving workers: joining, starts and results.
 
-An attempt is sent to one incarnation of a host only, and again only if that says that it does not hold
-it. Since a host holds an attempt until its result is committed, none starts twice.
+An attempt is sent after the commit that records it, to one incarnation of a host only, and again only if that
+says that it does not hold it. Since a host holds an attempt until its result is committed, none starts twice.
 """
 
 import asyncio
 import logging
 import re
-from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any, Final
+from typing import Final
 
 from msgspec import msgpack
 from msgspec.structs import replace
 
 from xce.controller.cluster import Cluster
-from xce.controller.delivery import deliver
 from xce.controller.false_starts import FalseStarts
 from xce.controller.hosts import Host
+from xce.controller.notifying import Notifier
 from xce.controller.peers import Peer
 from xce.controller.records import UNFINISHED, HostRecord, Job, Run
 from xce.controller.silence import Patience, Silence
 from xce.controller.steps import Steps
-from xce.controller.store.connection import StoreError
 from xce.core.model.events import JobRusage
 from xce.core.model.specs import MAX_SLOTS, ONLY_USER, JobState
 from xce.errors import XceError
 from xce.text.units import MAX_AMOUNT
-from xce.wire.working import Acknowledge, Ended, Frame, Join, Lease, Result, Retime, Sample, Stop, Usage
+from xce.wire import working
+from xce.wire.link import Link
+from xce.wire.messages import Launch
+from xce.wire.route import Disconnected
+from xce.wire.working import Acknowledge, Ended, Frame, Join, Lease, Result, Retime, Start, Stop, Usage
 
 SILENCE_S: Final = 10
 MAX_NOTE: Final = 1_000
 MAX_HOST_BYTES: Final = 64_000  # of its resources and attributes
+WINDOW_BYTES: Final = 1 << 20  # of launches that a worker has yet to take
 
 _OWN_ENDS: Final = (JobState.DONE, JobState.FAILED, JobState.TIMEOUT)
 
@@ -48,7 +51,7 @@ class Workers:
         self._false_starts = FalseStarts(cluster)
         self._lease_ns = patience.lease_ns
         self._clearing: dict[int, asyncio.Event] = {}  # by job: set when one of its hosts may have let go
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._notifier = Notifier(cluster)
 
     async def serve(self, peer: Peer) -> None:
         peer.link.silence_limit_s = SILENCE_S
@@ -58,7 +61,7 @@ class Workers:
         _check_join(peer, join)
         host = await self._vacate(join)
         self._join(host, peer, join)
-        delivering = self._in_background(deliver(self._cluster, host, peer.link, self._steps.renew))
+        delivering = self._cluster.in_background(self._deliver(host, peer.link), vital=True)
         try:
             while True:
                 message = await peer.receive()
@@ -81,22 +84,6 @@ class Workers:
                 cleared.set()
             self._hosts.update(host)
             self.silence.begin(host, shut_out=peer.identity.serial in self._cluster.revocations.serials)
-
-    def close(self) -> None:
-        self.silence.close()
-        for task in self._tasks:
-            task.cancel()
-
-    def _in_background(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        def finish(task: asyncio.Task[None]) -> None:
-            self._tasks.discard(task)
-            if not task.cancelled() and (fault := task.exception()) is not None:
-                log.error("a fault while serving a worker", exc_info=fault)
-                self._cluster.journal.fail(StoreError(f"it met a fault: {fault!r}"))
-
-        self._tasks.add(task := asyncio.create_task(work))
-        task.add_done_callback(finish)
-        return task
 
     async def _vacate(self, join: Join) -> Host:
         """Return the joining worker's host, once no other connection speaks for it."""
@@ -151,18 +138,53 @@ class Workers:
             self._hosts.save(host)
         self._hosts.update(host)
 
+    async def _deliver(self, host: Host, link: Link) -> None:
+        """Send what `Host.send` is given. Launches can be large, so they are read a window at a time."""
+        with suppress(Disconnected):
+            while True:
+                await host.has_unsent.wait()
+                room = WINDOW_BYTES
+                while host.unsent and room > 0:
+                    room -= self._send_starts(link, host.unsent.pop(next(iter(host.unsent))))
+                if not host.unsent:
+                    host.has_unsent.clear()
+                await self._cluster.journal.committed()
+                await link.drain()
+
+    def _send_starts(self, link: Link, jobs: list[Job]) -> int:
+        """Send jobs of one submission, and return its size. One that was stopped meanwhile is settled."""
+        tasks = []
+        for job in jobs:
+            if (run := job.run) is not None and job.id in self._jobs.by_id:
+                if run.stopping is None:
+                    tasks.append(job.task(run))
+                else:
+                    job.false_starts += 1
+                    self._jobs.interrupted(job, run, "")
+        if not tasks:
+            return 0
+        first = self._jobs.by_id[tasks[0].job_id]
+        submission, request = self._jobs.submission_of(first), self._cluster.admission.with_qos(first.request)
+
+        def send(launch: Launch) -> None:
+            owner, only_steps = submission.user, submission.interactive
+            link.send(Start(owner, launch, submission.array_id, tuple(tasks), request, only_steps))
+            link.flush()
+            for task in tasks:
+                self._steps.renew(task.job_id)
+
+        self._cluster.journal.after_commit_with_launch(submission.id, send)
+        return submission.launch_bytes
+
     async def _settle(self, host: Host, results: tuple[Result, ...]) -> None:
         settled = []
         for result in results:
-            if len(result.note) > MAX_NOTE or len(result.start_error) > MAX_NOTE:
-                result = replace(
-                    result, note=result.note[:MAX_NOTE], start_error=result.start_error[:MAX_NOTE]
-                )
+            result = replace(result, note=result.note[:MAX_NOTE], start_error=result.start_error[:MAX_NOTE])
             host.strays.discard((result.job_id, result.attempt))
             if result.job_id in self._clearing:
                 self._clearing[result.job_id].set()
             if result.attempt < 0:
-                self._cluster.notifier.note_end(result.attempt)
+                self._notifier.note_end(result.attempt)
             elif (own := self._own_run(host, result)) is None:
                 if result.state in _OWN_ENDS and not result.start_error:
                     await self._jobs.end_after_all(host, result)
@@ -171,7 +193,7 @@ class Workers:
                 host.helping.remove(result.job_id)
                 self._steps.renew(result.job_id)
             elif result.start_error or len(self._jobs.hosts_running(*own)) > 1:
-                self._in_background(self._settle_slowly(host, *own, result))
+                self._cluster.in_background(self._settle_slowly(host, *own, result), vital=True)
                 continue
             else:
                 self._end(host, *own, result)
@@ -201,14 +223,13 @@ class Workers:
             await cleared.wait()
         if self._clearing.get(job.id) is cleared:
             del self._clearing[job.id]
-        with suppress(StoreError):
-            if own and result.start_error:
-                await self._false_starts.settle(host, job, run, result)
-            elif own:
-                self._end(host, job, run, result)
-            self._hosts.tell(host, Acknowledge(attempt), urgent=False)
+        if own and result.start_error:
+            await self._false_starts.settle(host, job, run, result)
+        elif own:
+            self._end(host, job, run, result)
+        self._hosts.tell(host, Acknowledge(attempt), urgent=False)
 
-    def _note_usage(self, host: Host, samples: tuple[Sample, ...]) -> None:
+    def _note_usage(self, host: Host, samples: tuple[working.Sample, ...]) -> None:
         for sample in samples:
             if (own := self._own_run(host, sample)) is not None and min(sample.cpu_ns, sample.mem_mib) >= 0:
                 job, run = own
@@ -216,7 +237,7 @@ class Workers:
                 if run.host == host.name:
                     self._cluster.feed.send(JobRusage(job.id, run.cpu_ns, sample.mem_mib))
 
-    def _own_run(self, host: Host, report: Result | Sample) -> tuple[Job, Run] | None:
+    def _own_run(self, host: Host, report: Result | working.Sample) -> tuple[Job, Run] | None:
         """Return the attempt that a report is about, if it is running and this host's to report on."""
         job = self._jobs.by_id.get(report.job_id)
         if job is None or job.run is None or job.attempt != report.attempt:
@@ -230,9 +251,7 @@ def _check_join(peer: Peer, join: Join) -> None:
         raise XceError(f"these credentials are for the host {peer.name}, not {spec.name[:80]}")
     if not re.fullmatch(r'[^\s,"\0]{1,253}', spec.name):
         raise XceError(f"{spec.name[:80]!r} cannot be a host's name")
-    if not 0 < spec.slots <= MAX_SLOTS or not all(
-        0 <= total <= MAX_AMOUNT for total in spec.resources.values()
-    ):
+    if not 0 < spec.slots <= MAX_SLOTS or any(not 0 <= n <= MAX_AMOUNT for n in spec.resources.values()):
         raise XceError(f"the slots or resources of {spec.name} are out of range")
     if len(msgpack.encode((spec, join.only_user))) > MAX_HOST_BYTES:
         raise XceError(f"the resources and attributes of {spec.name} take over {MAX_HOST_BYTES:,} bytes")

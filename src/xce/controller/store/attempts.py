@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from xce.controller.records import Job, Run, Submission
-from xce.controller.store.connection import Connection, listed
+from xce.controller.store.connection import Connection
 from xce.core.model.specs import WHOLE
 from xce.text.units import DAY_NS, SECOND_NS
 
@@ -16,6 +16,7 @@ ATTEMPTS_KEY: Final = ("end_day", "owner", "project", "queue", "job_id", "attemp
 # Two outcomes; the others are the states in which a job can end.
 PREEMPTED: Final = "preempted"
 NOT_STARTED: Final = "not started"  # it is tried elsewhere
+_OVERNIGHT: Final = f"start_ns < end_day * {DAY_NS}"
 
 Key = tuple[str, str, str]  # owner, project and queue
 
@@ -55,7 +56,7 @@ class Attempt(NamedTuple):
     ) -> "Attempt":
         slots, mem_mib, gpus = given(run)
         run_s, began = (end_ns - run.start_ns) / SECOND_NS, outcome != NOT_STARTED
-        first = int(began and job.attempt - job.false_starts == 1)
+        first = int(began and job.runs == 1)
         return cls(
             end_ns // DAY_NS,
             submission.user,
@@ -114,9 +115,6 @@ def create_attempts(connection: Connection) -> None:
     connection.execute(f"CREATE INDEX attempts_overnight ON attempts (end_day, start_ns) WHERE {_OVERNIGHT}")
 
 
-_OVERNIGHT: Final = f"start_ns < end_day * {DAY_NS}"
-
-
 def add_up(
     connection: Connection, since_ns: int, until_ns: int, running: Sequence[Attempt]
 ) -> dict[Key, list[float]]:
@@ -141,11 +139,8 @@ def add_up(
             for edge in (f"end_day IN ({first}, {last})", f"(job_id, attempt) IN ({overnight})")
             for row in connection.execute(f"SELECT * FROM attempts WHERE {edge} AND {across}")
         }
-        ended = {
-            row
-            for some in listed([attempt.job_id for attempt in running])
-            for row in connection.execute(f"SELECT job_id, attempt FROM attempts WHERE job_id IN {some}")
-        }
+        ids = [attempt.job_id for attempt in running]
+        ended = set(connection.execute_for(ids, "SELECT job_id, attempt FROM attempts WHERE job_id IN {ids}"))
     still = [attempt for attempt in running if (attempt.job_id, attempt.attempt) not in ended]
     groups += [
         (*row[1:4], *row.within(since_ns, until_ns)) for row in (*map(Attempt._make, sorted(cut)), *still)

@@ -7,11 +7,11 @@ blocks, so the controller uses each through a `Lane`: a thread of its own, or th
 import asyncio
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from itertools import chain
+from itertools import chain, islice
 from queue import SimpleQueue
-from typing import Any, Concatenate, Final, ParamSpec, TypeVar
+from typing import Any, Final, TypeVar, TypeVarTuple
 
 from xce.errors import XceError
 
@@ -20,7 +20,7 @@ URL_FORM: Final = "write the store's address as postgresql://USER@HOST:PORT/DATA
 _ROWS_A_STATEMENT: Final = 200
 _ROWS_A_PAGE: Final = 2_000
 
-_P = ParamSpec("_P")
+_Args = TypeVarTuple("_Args")
 _T = TypeVar("_T")
 _Work = tuple[Callable[["Connection"], Any], Callable[[Any, Exception | None], None]]
 
@@ -52,21 +52,20 @@ class Connection:
         except self.database.driver_error as error:
             raise self.database.explain(error) from error
 
+    def execute_for(self, ids: Collection[int], sql: str) -> list[Any]:
+        """Run a statement in which {ids} stands for these, a bounded number at a time."""
+        return [row for some in listed(ids) for row in self.execute(sql.replace("{ids}", some))]
+
     def typed(self, definition: str) -> str:
         """Replace {int} and {bytes} with what this database calls them."""
-        database = self.database
-        return definition.format(
-            int=f"{database.integer_type} NOT NULL", bytes=f"{database.bytes_type} NOT NULL"
-        )
+        return definition.format_map({name: f"{kind} NOT NULL" for name, kind in self.database.types.items()})
 
     def insert(self, table: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
         """Insert rows, many to a statement."""
         for start in range(0, len(rows), _ROWS_A_STATEMENT):
             some = rows[start : start + _ROWS_A_STATEMENT]
             blanks = ",".join(["(" + ",".join("?" * len(some[0])) + ")"] * len(some))
-            self.execute(
-                f"INSERT INTO {table} VALUES {blanks} {on_conflict}", list(chain.from_iterable(some))
-            )
+            self.execute(f"INSERT INTO {table} VALUES {blanks} {on_conflict}", list(chain(*some)))
 
     def pages(self, select: str, *key: str) -> Iterator[list[Any]]:
         """Yield the rows of `select`, which starts with the columns of `key` and ends in WHERE or AND."""
@@ -98,8 +97,7 @@ class Database(ABC):
     placeholder: str
     begin: str
     begin_reading: str
-    integer_type: str
-    bytes_type: str
+    types: dict[str, str]  # its names for "int" and "bytes"
     driver_error: type[Exception]
 
     @abstractmethod
@@ -133,9 +131,7 @@ class Lane:
         """Have `work` run, then `done` called in the event loop with its result or its error."""
         done(*self._attempt(work))
 
-    async def call(
-        self, work: Callable[Concatenate[Connection, _P], _T], *args: _P.args, **kwargs: _P.kwargs
-    ) -> _T:
+    async def call(self, work: Callable[[Connection, *_Args], _T], *args: *_Args) -> _T:
         future: asyncio.Future[_T] = self._loop.create_future()
 
         def done(result: _T, error: Exception | None) -> None:
@@ -146,7 +142,7 @@ class Lane:
             else:
                 future.set_exception(error)
 
-        self.start(lambda connection: work(connection, *args, **kwargs), done)
+        self.start(lambda connection: work(connection, *args), done)
         return await future
 
     def close(self) -> None:
@@ -193,7 +189,8 @@ class ThreadLane(Lane):
         return True
 
 
-def listed(ids: Sequence[int]) -> Iterator[str]:
+def listed(ids: Collection[int]) -> Iterator[str]:
     """Yield these ids as the right-hand sides of IN, a bounded number in each."""
-    for start in range(0, len(ids), _ROWS_A_PAGE):
-        yield "(" + ",".join(f"{number:d}" for number in ids[start : start + _ROWS_A_PAGE]) + ")"
+    numbers = map("{:d}".format, ids)
+    while some := ",".join(islice(numbers, _ROWS_A_PAGE)):
+        yield f"({some})"

@@ -12,14 +12,7 @@ from typing import Any, Final
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from xce.controller.records import (
-    UNFINISHED,
-    Description,
-    Job,
-    Submission,
-    decode_job,
-    decode_submission,
-)
+from xce.controller.records import UNFINISHED, Description, Job, Submission, decode_job, decode_submission
 from xce.controller.store.connection import Connection, listed
 from xce.core.model.specs import JobState
 from xce.errors import XceError
@@ -73,13 +66,8 @@ def find_submitted(connection: Connection, user: str, token: bytes) -> Submissio
 
 def find_arrays(connection: Connection, ids: Sequence[int]) -> dict[int, Submission]:
     """Return those of these ids that are arrays'."""
-    return {
-        array_id: decode_submission(data)
-        for some in listed(ids)
-        for array_id, data in connection.execute(
-            f"SELECT id, data FROM submissions WHERE id IN {some} AND tasks > 0"
-        )
-    }
+    rows = connection.execute_for(ids, "SELECT id, data FROM submissions WHERE id IN {ids} AND tasks > 0")
+    return {array_id: decode_submission(data) for array_id, data in rows}
 
 
 def find_kept_arrays(connection: Connection, ids: Sequence[int]) -> dict[int, Submission]:
@@ -98,19 +86,15 @@ def find_outcomes(connection: Connection, ids: Sequence[int]) -> dict[int, JobSt
 
 
 def _find_states(connection: Connection, ids: Sequence[int]) -> dict[int, JobState]:
-    return {
-        job_id: JobState(state)
-        for some in listed(ids)
-        for job_id, state in connection.execute(f"SELECT id, state FROM jobs WHERE id IN {some}")
-    }
+    rows = connection.execute_for(ids, "SELECT id, state FROM jobs WHERE id IN {ids}")
+    return {job_id: JobState(state) for job_id, state in rows}
 
 
 def count_states(connection: Connection, ranges: Sequence[range]) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for among in _among(ranges):
-        counts.update(
-            dict(connection.execute(f"SELECT state, COUNT(*) FROM jobs j WHERE {among} GROUP BY state"))
-        )
+        rows = connection.execute(f"SELECT state, COUNT(*) FROM jobs j WHERE {among} GROUP BY state")
+        counts.update(dict(rows))
     if counts.total() < sum(map(len, ranges)):  # a count without them could pass a failure off as a success
         ids = [each for some in ranges for each in some]
         raise Purged(min(set(ids) - _find_states(connection, ids).keys()))
@@ -175,13 +159,9 @@ def select_jobs(connection: Connection, selection: Selection) -> list[Listed]:
             break
         selection = replace(selection, cursor=rows[-1][0])
     del jobs[selection.limit :]
-    shared = {
-        submission_id: (decode_submission(data), description)
-        for some in listed(list({job.submission_id for job in jobs}))
-        for submission_id, data, description in connection.execute(
-            f"SELECT id, data, description FROM submissions WHERE id IN {some}"
-        )
-    }
+    select = "SELECT id, data, description FROM submissions WHERE id IN {ids}"
+    rows = connection.execute_for({job.submission_id for job in jobs}, select)
+    shared = {key: (decode_submission(data), description) for key, data, description in rows}
     # A purge may have come between the two reads.
     return [Listed(job, *shared[job.submission_id]) for job in jobs if job.submission_id in shared]
 
@@ -192,15 +172,21 @@ def select_described(connection: Connection, selection: Selection) -> list[tuple
 
 
 def find_descriptions(connection: Connection, ids: Sequence[int]) -> dict[int, bytes]:
-    select = "SELECT id, description FROM submissions WHERE id IN"
-    return dict(row for some in listed(ids) for row in connection.execute(f"{select} {some}"))
+    return dict(connection.execute_for(ids, "SELECT id, description FROM submissions WHERE id IN {ids}"))
 
 
-def find_script(connection: Connection, submission_id: int) -> bytes:
+def find_launch(connection: Connection, submission_id: int) -> Launch | None:
+    """Return that of a submission that is unfinished, or whose launch has been kept."""
     for table in ("launches", "kept_launches"):
         for (data,) in connection.execute(f"SELECT data FROM {table} WHERE id = ?", [submission_id]):
-            return msgpack.decode(data, type=Launch).script
-    return b""
+            return msgpack.decode(data, type=Launch)
+    return None
+
+
+def find_kept(connection: Connection, ids: list[int], today: int) -> set[int]:
+    """Return the submissions whose launches will be kept for another day at least."""
+    select = f"SELECT id FROM kept_launches WHERE until_day > {today:d} AND id IN {{ids}}"
+    return {each for (each,) in connection.execute_for(ids, select)}
 
 
 def _select(connection: Connection, selection: Selection, column: str) -> list[Any]:

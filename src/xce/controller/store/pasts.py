@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from xce.controller.records import decode_job
 from xce.controller.store.attempts import NOT_STARTED, Attempt
-from xce.controller.store.connection import Connection, listed
+from xce.controller.store.connection import Connection
 from xce.controller.store.lookups import Listed, find_arrays
 from xce.core.model.reasons import Cause
 from xce.core.model.specs import NEVER
@@ -30,7 +30,11 @@ def add_pasts(connection: Connection, rows: list[Listed], infos: list[JobInfo]) 
         unstarted = (job.end_ns for (data,) in cancelled if not (job := decode_job(data)).attempt)
         return sorted([*(end_ns for (end_ns,) in ran), *unstarted])
 
-    attempts = _find_attempts(connection, [info.id for info in infos if info.attempt > (info.start_ns > 0)])
+    repeated = [info.id for info in infos if info.attempt > (info.start_ns > 0)]
+    select = "SELECT * FROM attempts WHERE job_id IN {ids} ORDER BY job_id, attempt"
+    attempts: dict[int, list[Attempt]] = {}
+    for attempt in map(Attempt._make, connection.execute_for(repeated, select)):
+        attempts.setdefault(attempt.job_id, []).append(attempt)
     found = []
     for row, info in zip(rows, infos, strict=True):
         job, submission = row.job, row.submission
@@ -42,15 +46,6 @@ def add_pasts(connection: Connection, rows: list[Listed], infos: list[JobInfo]) 
     return found
 
 
-def _find_attempts(connection: Connection, ids: list[int]) -> dict[int, list[Attempt]]:
-    found: dict[int, list[Attempt]] = {}
-    for some in listed(ids):
-        select = f"SELECT * FROM attempts WHERE job_id IN {some} AND outcome != '{NOT_STARTED}'"
-        for attempt in map(Attempt._make, connection.execute(f"{select} ORDER BY job_id, attempt")):
-            found.setdefault(attempt.job_id, []).append(attempt)
-    return found
-
-
 def _with_past(info: JobInfo, attempts: list[Attempt], moments: list[int]) -> JobInfo:
     def eligible_ns(start_ns: int) -> int:
         passed = (moment for moment in (info.submit_ns, info.begin_ns, *moments) if moment <= start_ns)
@@ -58,7 +53,7 @@ def _with_past(info: JobInfo, attempts: list[Attempt], moments: list[int]) -> Jo
 
     earlier = []
     for each in attempts:
-        if each.start_ns < (info.start_ns or NEVER):
+        if each.outcome != NOT_STARTED and each.start_ns < (info.start_ns or NEVER):
             times = eligible_ns(each.start_ns), each.start_ns, each.end_ns, round(each.limit_s * SECOND_NS)
             held = each.hosts, each.slots, each.mem_mib, each.gpus
             used = round(each.used_cpu_s * SECOND_NS), each.used_mem_mib

@@ -62,8 +62,7 @@ class Postgres(Database):
     placeholder = "%s"
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
     begin_reading = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-    integer_type = "BIGINT"
-    bytes_type = "BYTEA"
+    types = {"int": "BIGINT", "bytes": "BYTEA"}
     driver_error = psycopg.Error
 
     def __init__(self, url: str) -> None:

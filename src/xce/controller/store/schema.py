@@ -14,7 +14,7 @@ from msgspec import Struct, convert, msgpack
 
 from xce.controller.records import UNFINISHED, Job, Submission
 from xce.controller.store.attempts import ATTEMPTS_KEY, Attempt, create_attempts
-from xce.controller.store.connection import Connection, listed
+from xce.controller.store.connection import Connection
 from xce.errors import InputError
 
 MOVED: Final = "moved"  # a setting: where this store's state went
@@ -59,10 +59,10 @@ def _make_version_2(connection: Connection) -> None:
     names = ("queue", "priority", "resreq", "limit_ns", "held", "slots", "project", "begin_ns", "rerunnable")
     for rows in connection.pages("SELECT id, submission_id, data FROM jobs WHERE", "id"):
         jobs, attempts, submissions = [], [], {}
-        for some in listed(list({row[1] for row in rows})):
-            for key, data in connection.execute(f"SELECT id, data FROM submissions WHERE id IN {some}"):
-                old = msgpack.decode(data)
-                submissions[key] = old[4:8], convert(old[:4] + old[8:], Submission)
+        select = "SELECT id, data FROM submissions WHERE id IN {ids}"
+        for key, data in connection.execute_for({row[1] for row in rows}, select):
+            old = msgpack.decode(data)
+            submissions[key] = old[4:8], convert(old[:4] + old[8:], Submission)
         for _, key, data in rows:
             old, (common, submission) = msgpack.decode(data), submissions[key]
             job = convert([*old[:3], dict(zip(names, old[3:8] + common, strict=True)), *old[8:]], Job)

@@ -35,8 +35,7 @@ class Sqlite(Database):
     placeholder = "?"
     begin = "BEGIN IMMEDIATE"
     begin_reading = "BEGIN"
-    integer_type = "INTEGER"
-    bytes_type = "BLOB"
+    types = {"int": "INTEGER", "bytes": "BLOB"}
     driver_error = sqlite3.Error
 
     def __init__(self, path: str) -> None:

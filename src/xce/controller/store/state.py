@@ -4,7 +4,7 @@ A commit is all or nothing, and happens only while its term is the latest.
 """
 
 from sys import intern
-from typing import Final
+from typing import Final, TypeVar
 
 from msgspec import Struct, msgpack
 
@@ -13,9 +13,10 @@ from xce.controller.records import UNFINISHED, HostRecord, Job, Submission, deco
 from xce.controller.store.attempts import Attempt
 from xce.controller.store.connection import Connection, Fenced, listed
 from xce.controller.store.schema import Term, read_setting, save_settings
-from xce.wire.messages import Launch
 
 NEXT_ID: Final = "next_id"  # a setting: no lower id is free, though its job may have been purged
+
+_T = TypeVar("_T")
 
 
 class State(Struct):
@@ -26,6 +27,9 @@ class State(Struct):
     hosts: list[HostRecord] = []
     submissions: dict[int, Submission] = {}
     jobs: dict[int, Job] = {}
+
+    def setting(self, name: str, kind: type[_T], default: _T) -> _T:
+        return msgpack.decode(self.settings[name], type=kind) if name in self.settings else default
 
 
 class Batch(Struct):
@@ -40,7 +44,7 @@ class Batch(Struct):
     launches: list[tuple[int, bytes]] = []
     jobs: list[tuple[int, int, str, bytes]] = []
     attempts: list[Attempt] = []
-    purged: list[range] = []  # ids of jobs and submissions
+    purged: list[int] = []  # ids of jobs and submissions
     amended: list[tuple[bytes, Attempt]] = []  # an ended job, and its last attempt
     finished_submissions: set[int] = set()
     reopened_submissions: list[int] = []
@@ -57,10 +61,8 @@ def next_id(connection: Connection) -> int:
 
 def load(connection: Connection) -> State:
     state = State(next_id(connection), dict(connection.execute("SELECT name, data FROM settings")))
-    state.hosts = [
-        msgpack.decode(data, type=HostRecord)
-        for (data,) in connection.execute("SELECT data FROM hosts ORDER BY name")
-    ]
+    hosts = connection.execute("SELECT data FROM hosts ORDER BY name")
+    state.hosts = [msgpack.decode(data, type=HostRecord) for (data,) in hosts]
     unfinished = "SELECT l.id, s.data FROM launches l CROSS JOIN submissions s WHERE s.id = l.id AND"
     for rows in connection.pages(unfinished, "l.id"):
         for _, data in rows:
@@ -80,12 +82,10 @@ def load(connection: Connection) -> State:
 
 def commit(connection: Connection, term: Term, batch: Batch) -> dict[int, bytes]:
     """Write a batch durably, and return the launches that it wants."""
-    launches: dict[int, bytes] = {}
     with connection.transaction():
         # This locks the row too, so a successor's term begins either before this commit or after it.
-        if not connection.execute(
-            "UPDATE leadership SET epoch = epoch WHERE epoch = ? RETURNING 1", [term.epoch]
-        ):
+        fence = "UPDATE leadership SET epoch = epoch WHERE epoch = ? RETURNING 1"
+        if not connection.execute(fence, [term.epoch]):
             raise Fenced("another controller has become the primary")
         save_settings(connection, batch.settings)
         connection.insert("hosts", batch.hosts, "ON CONFLICT (name) DO UPDATE SET data = excluded.data")
@@ -108,21 +108,18 @@ def commit(connection: Connection, term: Term, batch: Batch) -> dict[int, bytes]
         for row in batch.changed_descriptions:
             connection.execute("UPDATE submissions SET description = ? WHERE id = ?", row)
         _keep_launches(connection, batch)
-        for ids in listed(batch.wanted_launches):
-            launches.update(connection.execute(f"SELECT id, data FROM launches WHERE id IN {ids}"))
-        for ids in listed(list(batch.finished_submissions)):
-            connection.execute(f"DELETE FROM launches WHERE id IN {ids}")
-        for ids in listed([each for purged in batch.purged for each in purged]):
-            connection.execute(f"DELETE FROM attempts WHERE job_id IN {ids}")
+        read = connection.execute_for(batch.wanted_launches, "SELECT * FROM launches WHERE id IN {ids}")
+        connection.execute_for(batch.finished_submissions, "DELETE FROM launches WHERE id IN {ids}")
+        if batch.purged:
+            connection.execute_for(batch.purged, "DELETE FROM attempts WHERE job_id IN {ids}")
             for table in ("jobs", "submissions", "kept_launches"):
-                connection.execute(f"DELETE FROM {table} WHERE id IN {ids}")
-    return launches
+                connection.execute_for(batch.purged, f"DELETE FROM {table} WHERE id IN {{ids}}")
+    return dict(read)
 
 
 def _keep_launches(connection: Connection, batch: Batch) -> None:
-    for ids in listed(batch.reopened_submissions):
-        kept = f"SELECT id, data FROM kept_launches WHERE id IN {ids}"
-        connection.execute(f"INSERT INTO launches {kept} ON CONFLICT DO NOTHING")
+    kept = "SELECT id, data FROM kept_launches WHERE id IN {ids}"
+    connection.execute_for(batch.reopened_submissions, f"INSERT INTO launches {kept} ON CONFLICT DO NOTHING")
     for day in set(batch.kept_launches.values()):
         for ids in listed([each for each, until_day in batch.kept_launches.items() if until_day == day]):
             connection.execute(
@@ -131,14 +128,3 @@ def _keep_launches(connection: Connection, batch: Batch) -> None:
             )
     if batch.today:
         connection.execute("DELETE FROM kept_launches WHERE until_day < ?", [batch.today])
-
-
-def find_kept(connection: Connection, ids: list[int], today: int) -> set[int]:
-    """Return the submissions whose launches will be kept for another day at least."""
-    select = "SELECT id FROM kept_launches WHERE until_day > ? AND id IN"
-    return {each for some in listed(ids) for (each,) in connection.execute(f"{select} {some}", [today])}
-
-
-def read_kept(connection: Connection, submission_id: int) -> Launch | None:
-    rows = connection.execute("SELECT data FROM kept_launches WHERE id = ?", [submission_id])
-    return msgpack.decode(rows[0][0], type=Launch) if rows else None
