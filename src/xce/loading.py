@@ -26,6 +26,8 @@ def load_workload(path: str | os.PathLike[str], fields: str = "", infer_cluster:
     hosts of a Slurm history is saved.
     """
     folder = _collected(path)
+    if os.path.isdir(path) and not folder and not any(name.endswith(".replay") for name in os.listdir(path)):
+        raise InputError(f"{path}: the folder has no sacct.txt from `xce slurm collect`, and no .replay file")
     with rare_collections():
         read: Workload | Records | None = None
         if folder or not os.path.isdir(path):
@@ -62,6 +64,8 @@ def load_any_cluster(path: str | os.PathLike[str], beside: str = "") -> Cluster:
             return file_cluster(source, os.path.dirname(path), beside)
         if source.head.lstrip().startswith(("NODELIST", "PARTITION")):
             raise InputError("sinfo rounds and omits too much; give slurm.conf or `scontrol show nodes`")
+        if re.match(r"\s*(?:{|\w+\|\w+\|)", source.head):
+            raise InputError("this describes no cluster; give XCE's TOML, slurm.conf or a collected folder")
         text = source.text(MAX_FILE_CHARACTERS)
         if not re.search(r"(?m)^[ \t]*[^#\s]", text):
             raise InputError("the file is empty, so it describes no cluster")
@@ -98,12 +102,14 @@ def _read_text(source: Source, fields: str) -> "Workload | Records":
     if not (fields or header) and re.match(columns.XDMOD_ROW, source.head):
         fields = columns.XDMOD_FIELDS
     if fields and not (header and JOB_IDS.intersection(header.keys)):
-        separator = max(
-            "|,;\t", key=lambda mark: (mark == "|" and mark in source.head, source.head.count(mark))
-        )
+        separator = "|" if "|" in source.head else max("|,;\t", key=source.head.count)
         header = Header(re.split(r"[\s,|]+", fields.strip(" ,|")), separator, 0)
+    if not header and re.search(_SLURM_CLUSTER, source.head):
+        raise InputError("this describes a cluster; give it with --cluster, after a history of jobs")
+    if not header and source.head.partition("\n")[0].count("|") >= 3:
+        raise InputError(f"no header; list the columns with --fields JobID,Submit,..., or {columns.ADVICE}")
     if not header:
-        raise InputError(_no_header(source))
+        raise InputError(f"no header line or SWF row was found; {_FORMATS}")
     ours = "runtime" in header.keys or "job_id" in map(str.lower, header.names)
     if ours or not (sacct.COLUMNS - COLUMN_OF_KEY.keys()) & set(header.keys):
         return read_csv(source.lines(), header)
@@ -136,14 +142,6 @@ def _read_recording(path: str | os.PathLike[str]) -> Workload:
 
 
 def _not_text(source: Source) -> str:
-    if source.head.startswith("PK"):
-        return "this is a workbook or a zip archive; save the sheet as CSV, or unpack it"
+    if source.is_packed:
+        return "this is a workbook or an archive; save the sheet as CSV, or unpack it (only gzip is read)"
     return f"this is neither UTF-8 text nor a recording; if it is UTF-16, save it as UTF-8. {_FORMATS}"
-
-
-def _no_header(source: Source) -> str:
-    from xce.slurm.columns import ADVICE
-
-    if source.head.partition("\n")[0].count("|") >= 3:
-        return f"no header names the columns; list them with --fields JobID,Submit,..., or {ADVICE}"
-    return f"no header line or SWF row was found; {_FORMATS}"

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from xce.config.cluster import Cluster, dump_cluster, load_cluster, parse_cluster
 from xce.config.hostnames import expand_hosts
@@ -158,6 +159,13 @@ def test_a_setting_is_the_same_as_editing_the_file(setting, old, new):
 def test_a_bad_setting_is_named(setting, complaint):
     with pytest.raises(InputError, match=f"^--set .*{re.escape(complaint)}"):
         with_setting(CLUSTER, setting)
+
+
+def test_hosts_that_a_setting_describes_replace_only_a_pool_that_stands_in():
+    pool = parse_cluster("[hosts.pool]\nslots = 4", "pool.toml")
+    assert names(with_setting(pool, "hosts.a={slots=1}")) == ["pool", "a"]
+    changed = with_setting(replace(pool, notes=("guessed", "other"), stand_in="guessed"), "hosts.a={slots=1}")
+    assert (names(with_setting(changed, "hosts.b={slots=1}")), changed.notes) == (["a", "b"], ("other",))
 
 
 def test_a_setting_may_leave_a_queue_without_hosts_but_not_misname_them():

@@ -65,6 +65,16 @@ def test_nodes_that_go_take_their_addresses_along(save):
     assert "\n+NodeName=c[1-2] NodeAddr=ib[1-2] CPUs=8" in advised(save(CONF), "hosts.c.count=2")[0]
 
 
+def test_nodes_that_stay_keep_their_own_addresses(save):
+    conf = CONF.replace("NodeAddr=ib[1-4]", "NodeAddr=ib9,ib2,ib5,ib1")
+    assert "\n+NodeName=c[1-3] NodeAddr=ib9,ib[2,5] CPUs=8" in advised(save(conf), "hosts.c.count=3")[0]
+
+
+def test_new_nodes_have_the_features_as_slurm_spells_them(save):
+    diff, _ = advised(save(CONF.replace("intel,ib", "2680-v4,ib")), "hosts.c.count=+1")
+    assert "\n+NodeName=c5 CPUs=8 RealMemory=64000 Features=2680-v4,ib Weight=5" in diff
+
+
 def test_a_collected_folder_gets_the_keys_that_change_and_commands(save, tmp_path):
     for name, text in FILES.items():
         save(text, name)

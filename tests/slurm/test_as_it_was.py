@@ -124,7 +124,7 @@ def test_from_and_to_narrow_the_figures(load, load_cluster):
     result = simulate(narrowed(load(table(*rows)), "2h", "5h"), load_cluster(ONE_NODE))
     assert hours(result) == {"1": (1, 2), "2": (1, 1), "3": (1, 1), "4": (0, 1)}
     assert (result.metrics.compared_jobs, result.metrics.utilization) == (2, pytest.approx(2.5 / 3))
-    with pytest.raises(InputError, match="no job was submitted between"):
+    with pytest.raises(InputError, match=r"no job was submitted between.*05-17 09:00 to 2030-05-17 18:00"):
         narrowed(load(table(*rows)), "20h")
 
 

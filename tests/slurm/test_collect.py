@@ -22,15 +22,15 @@ elif name == "sacct":
     start, end = (calendar.timegm(time.strptime(date, "%Y-%m-%dT%H:%M:%S")) for date in dates)
     if end - start > 2 * {DAY}:
         sys.exit("sacct: error: Too wide of a date range in query")
-    job = dict(JobID="7", JobIDRaw="7", User="annabel", Account="secretlab", Partition="p", State="COMPLETED",
-        Submit="{NOW - 3 * DAY}", Start="{NOW - 3 * DAY}", End="{NOW - 60}", AllocCPUS="4", NodeList="n1",
-        Constraints="ib|opa", Priority="9",
+    job = dict(JobID="7", JobIDRaw="7", User="annabel", Account="secretlab", Partition="p",
+        State="CANCELLED by 61002", Submit="{NOW - 3 * DAY}", Start="{NOW - 3 * DAY}", End="{NOW - 60}",
+        AllocCPUS="4", NodeList="n1", Constraints="ib|opa", Priority="9",
         SubmitLine="/home/annabel/sbatch -J cure -n4 --exclusive a.sh --key=hush\\nhush")
     print("\\x1f".join(job.get(field, "") for field in args[args.index("-o") + 1].split(",")))
 elif "config" in args:
     print("ClusterName = c\\nPrivateData = jobs\\nSlurmUser = annabel(5)\\nPriorityWeightAge = 10")
 elif "nodes" in args:
-    print("NodeName=n1 CPUTot=8 AvailableFeatures=ib Owner=N/A\\n   Reason=hush [annabel@1]")
+    print("NodeName=n1 CPUTot=8 AvailableFeatures=ib Owner=N/A\\n   Reason=ask\\n     hush [annabel@1]")
 elif "partitions" in args:
     print("PartitionName=p AllowAccounts=secretlab\\n   Nodes=n1 TotalCPUs=8")
 elif "assoc" in args:
@@ -79,7 +79,7 @@ def test_a_long_period_is_asked_for_in_pieces_and_what_fails_is_named(collected)
 
 def test_pseudonyms_are_the_same_in_every_file(collected):
     workload, saved, _ = collected(pseudonyms=True)
-    assert not any(word in saved for word in ("annabel", "secretlab"))
+    assert not any(word in saved for word in ("annabel", "secretlab", "61002"))
     (job,), config = workload.jobs, workload.config
     assert (config.queues[0].projects, config.project_rules[0].user_priority) == (
         (job.project,),

@@ -19,6 +19,7 @@ from xce.workloads.fit import fit_workload
 FILES = {
     "config.txt": """Configuration data as of now
 AccountingStorageEnforce = associations,limits,qos
+ClusterName             = c
 JobSubmitPlugins        = (null)
 OverTimeLimit           = 0 min
 PreemptMode             = REQUEUE
@@ -111,6 +112,17 @@ def test_a_folder_with_no_history_says_so(site):
         site(without=["sacct.txt"])
 
 
+def test_a_folder_of_other_files_says_what_it_lacks(save):
+    with pytest.raises(InputError, match=r"no sacct\.txt from `xce slurm collect`, and no \.replay file"):
+        load_workload(save("", "january.txt").parent)
+
+
+@pytest.mark.parametrize(("name", "complaint"), [("qos.txt", "no cluster"), ("config.txt", "no node")])
+def test_a_file_that_is_no_cluster_says_what_is(load_cluster, name, complaint):
+    with pytest.raises(InputError, match=f"{complaint}.*give .*slurm.conf"):
+        load_cluster(FILES[name])
+
+
 def test_a_users_own_limit_binds_that_user_alone(site):
     rows = [row(n, 0, 0, 1, "cpu=1", User=user) for n, user in enumerate(["ann", "ann", "bob", "bob"], 1)]
     assert [round(wait) for wait, _ in hours(simulate(site(*rows))).values()] == [0, 0, 0, 1]
@@ -190,6 +202,10 @@ def test_usage_at_the_start_is_what_the_history_does_not_explain(site):
             lambda c: c.config.qos[0].max_per_user,
             {"mem": 1024, "jobs": 20},
         ),
+        ("qos.low.GrpTRESRunMins=cpu=5000000000", lambda c: c.config.qos[1].max, {"slot_minutes": 5 * 10**9}),
+        ("PriorityWeightTRES=cpu=999.5", lambda c: multifactor(c)["slots"], 1000),
+        ("partition.p.AllowQos=ALL", lambda c: c.config.queues[0].qos, ()),
+        ("hosts.q.slots=4", lambda c: [host.slots for host in c.hosts], [4, 8, 4]),
         ("qos.small.MaxJobsPU=9", lambda c: c.config.queues[1].max_per_user, {"jobs": 9}),
         ("account.science.Fairshare=7", lambda c: c.config.projects["science"], 7),
         (
@@ -217,6 +233,13 @@ def test_slurms_keys_change_the_cluster_and_keep_other_changes(site, setting, re
         ("bf_windw=1", "no key of Slurm's"),
         ("qos.norml.MaxJobsPU=1", "there is no qos 'norml'; did you mean 'normal'"),
         ("qos.normal.MaxJobsPU=many", "'many' is not a number"),
+        ("qos.normal.Preempt=lwo", "there is no qos 'lwo'; did you mean 'low'"),
+        ("partition.q.AllowQos=normal,hihg", "there is no qos 'hihg'"),
+        ("partition.q.AllowAccounts=sceince", "did you mean 'science'"),
+        ("partition.q.Nodes=n[2-3]", "there is no node 'n3'"),
+        ("PriorityType=priority/basik", "did you mean 'basic'"),
+        ("SchedulerType=sched/builtn", "did you mean 'builtin'"),
+        ("PreemptMode=REQEUE", "did you mean 'requeue'"),
         ("qos.normal.GrpTRES=4", "a list such as cpu=64"),
     ],
 )

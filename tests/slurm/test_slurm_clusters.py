@@ -108,7 +108,7 @@ def test_scontrol_output_with_an_operators_remark(load_cluster):
     ("text", "complaint"),
     [
         ("ClusterName=x", "no node is described"),
-        ("NodeName=n1 CPUs=many", "line 1: 'many' is not a number"),
+        ("NodeName=n1 CPUs=many", "line 1: cpus: 'many' is not a number"),
         ("NodeName=n[1-2]\nNodeName=n2", "line 2: the node n2 is described twice"),
         ("NodeName=node1\nPartitionName=p Nodes=nod1", "did you mean 'node1'?"),
         ("NodeName=n1\nthis is prose", "line 2: expected Key=Value"),

@@ -1,7 +1,9 @@
 """Whatever a file holds, it is read or refused with an `InputError`."""
 
+import bz2
 import gzip
 import json
+import lzma
 import os
 from contextlib import suppress
 
@@ -108,6 +110,9 @@ def test_a_damaged_setting_is_refused_or_can_be_saved(data):
         (lambda: b"", "empty"),
         (lambda: SWF.encode("utf-16"), "save it as UTF-8"),
         (lambda: b"PK\3\4\0\0", "save the sheet as CSV"),
+        (lambda: lzma.compress(SWF.encode()), "unpack it"),
+        (lambda: bz2.compress(SWF.encode()), "unpack it"),
+        (lambda: CLUSTERS[1], "describes a cluster; give it with --cluster"),
         (lambda: gzip.compress(SWF.encode())[:-9], "cut short or damaged"),
         (lambda: gzip.compress(SWF.encode())[:-8] + bytes(8), "cut short or damaged"),
         (

@@ -26,9 +26,7 @@ def slurm() -> None:
 @click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--since", default="30d", show_default=True, metavar="TIME", help="A date, or how long ago.")
 @click.option("--until", default="now", metavar="TIME", help="Likewise. By default, now.")
-@click.option(
-    "--pseudonyms", is_flag=True, help="Replace the names of users, accounts, groups and reservations."
-)
+@click.option("--pseudonyms", is_flag=True, help="Put numbers for users, accounts, groups and reservations.")
 def collect(folder: Path, since: str, until: str, pseudonyms: bool) -> None:
     """Save all that a what-if needs: history, config, nodes, accounts, QOS, outages and usage.
 
@@ -70,7 +68,6 @@ def link(folder: Path) -> None:
     linking.link(folder)
     click.echo(printable(f"Wrote {', '.join(COMMANDS)} to {folder}."))
     if not (found := which("sbatch")) or not os.path.samefile(found, folder / "sbatch"):
-        click.echo(
-            f"To use them{printable(f' in place of {found}') if found else ''}, put this in your profile:"
-        )
+        instead = f" in place of {found}" if found else ""
+        click.echo(printable(f"To use them{instead}, put this in your profile:"))
         click.echo(printable(f'  export PATH={shlex.quote(str(folder))}:"$PATH"'))

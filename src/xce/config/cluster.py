@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from xce.config.keys import TABLE, TEXT, Table, allow_only, check_known, named, read_table, read_value
 from xce.config.reservations import OUTAGES, read_outages, write_reservations
-from xce.config.tables import read_config, read_hosts, write_config, write_hosts
+from xce.config.tables import POLICY_TABLES, read_config, read_hosts, write_config, write_hosts
 from xce.core.model.config import Config, Reservation, check_references
 from xce.core.model.specs import HostSpec
 from xce.errors import InputError
@@ -19,17 +19,7 @@ from xce.text.units import parse_size
 from xce.text.wording import blaming, suggest
 
 MAX_FILE_CHARACTERS = 4 << 20
-TABLES = (
-    "scheduler",
-    "resources",
-    "pickers",
-    "projects",
-    "qos",
-    "queues",
-    "reservations",
-    "hosts",
-    "simulation",
-)
+TABLES = (*POLICY_TABLES, "hosts", "simulation")
 
 # tomllib takes quadratic time and memory over the parts of a dotted key.
 _LONG_DOTTED_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){32}"""
@@ -39,6 +29,12 @@ _NOTHING = Config()
 class DefaultMem(Struct, frozen=True):
     mem_mib: int
     per_slot: bool  # else per host
+
+
+_DEFAULT_MEM = TEXT._replace(
+    read=lambda text: DefaultMem(parse_size(text.strip().removesuffix("/slot")), "/slot" in text),
+    write=lambda default: f"{default.mem_mib}M{'/slot' * default.per_slot}",
+)
 
 
 class Cluster(Struct, frozen=True):
@@ -99,38 +95,29 @@ def parse_toml(text: str) -> Table:
 def with_simulation(cluster: Cluster, document: Table) -> Cluster:
     """Return the cluster with what the table `simulation` says."""
     table = read_table(document.get("simulation", {}), {"default_mem": TABLE, "outages": TABLE}, "simulation")
-    key = TEXT._replace(
-        read=lambda text: DefaultMem(parse_size(text.strip().removesuffix("/slot")), "/slot" in text)
-    )
     sizes = named(table.get("default_mem", {}), "simulation.default_mem")
     return replace(
         cluster,
-        default_mem={queue: read_value(size, key, path) for queue, size, path in sizes},
+        default_mem={queue: read_value(size, _DEFAULT_MEM, path) for queue, size, path in sizes},
         outages=read_outages(table.get("outages", {}), cluster.config.timezone),
     )
 
 
 def write_simulation(cluster: Cluster) -> Table:
-    sizes = {
-        queue: f"{default.mem_mib}M" + ("/slot" if default.per_slot else "")
-        for queue, default in cluster.default_mem.items()
-    }
-    outages = write_reservations(replace(cluster.config, reservations=cluster.outages))
+    sizes = {queue: _DEFAULT_MEM.write(default) for queue, default in cluster.default_mem.items()}
+    outages = write_reservations(cluster.outages, cluster.config.timezone)
     tables = {name: table for name, table in (("default_mem", sizes), ("outages", outages)) if table}
     return {"simulation": tables} if tables else {}
 
 
 def check_cluster(cluster: Cluster, before: Config = _NOTHING) -> None:
     """Check what the tables say of one another. A list of hosts that was there `before` may be emptied."""
-    check_references(cluster.config)
+    check_references(config := cluster.config)
     for host in cluster.hosts:
         for name in (*host.resources, *host.attributes):
-            if name in cluster.config.resources:
+            if name in config.resources:
                 raise InputError(f"resources.{name}: the host {host.name} has its own {name}; rename one")
-    config = cluster.config
-    check_known(
-        "simulation.default_mem", cluster.default_mem, [queue.name for queue in config.queues], "queue"
-    )
+    check_known("simulation.default_mem", cluster.default_mem, [one.name for one in config.queues], "queue")
     names = dict.fromkeys(host.name for host in cluster.hosts)
     checked = {(), *(queue.hosts for queue in before.queues), *(one.hosts for one in before.reservations)}
     listing = ("queues", config.queues), ("reservations", config.reservations), (OUTAGES, cluster.outages)

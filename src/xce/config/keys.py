@@ -43,12 +43,20 @@ def thousandths(most: int) -> Key:
             raise InputError(f"{value} has too many decimals; the smallest step is 0.001")
         return round(value * WHOLE)
 
-    return Key(
-        Annotated[float, Meta(ge=0, le=most)],
-        f"a number between 0 and {most:,}",
-        read,
-        lambda value: value / WHOLE if value % WHOLE else value // WHOLE,
-    )
+    def write(value: int) -> float:
+        return value / WHOLE if value % WHOLE else value // WHOLE
+
+    return Key(Annotated[float, Meta(ge=0, le=most)], f"a number between 0 and {most:,}", read, write)
+
+
+def checked_text(check: Callable[[str], object]) -> Key:
+    """Return the key of a text that is kept as it is, unless `check` refuses it."""
+
+    def read(text: str) -> str:
+        check(text.strip())
+        return text.strip()
+
+    return TEXT._replace(read=read)
 
 
 def table_of(keys: Mapping[str, Key]) -> Key:
@@ -78,20 +86,13 @@ def read_table(value: object, keys: Mapping[str, Key], path: str) -> Table:
     """Return the fields that a table sets."""
     table = read_value(value, TABLE, path)
     allow_only(table, keys, path)
-    return {
-        name + keys[name].suffix: read_value(value, keys[name], path_of(path, name))
-        for name, value in table.items()
-    }
+    return {key + keys[key].suffix: read_value(table[key], keys[key], path_of(path, key)) for key in table}
 
 
 def write_table(value: object, keys: Mapping[str, Key], default: object) -> Table:
     """Return the keys whose fields differ from the default's."""
-    fields = {name: name + key.suffix for name, key in keys.items()}
-    return {
-        name: keys[name].write(getattr(value, field))
-        for name, field in fields.items()
-        if getattr(value, field) != getattr(default, field)
-    }
+    sides = {name: [getattr(side, name + keys[name].suffix) for side in (value, default)] for name in keys}
+    return {name: keys[name].write(own) for name, (own, usual) in sides.items() if own != usual}
 
 
 def allow_only(names: Collection[str], known: Collection[str], path: str) -> None:

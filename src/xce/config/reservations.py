@@ -9,7 +9,7 @@ from xce.config.hostnames import HOST_NAMES, check_listed
 from xce.config.keys import DURATION, TEXT, Key, Table
 from xce.config.sharing import NAMES, USERS, read_users
 from xce.config.windows import WINDOWS, time_zone
-from xce.core.model.config import Config, Reservation
+from xce.core.model.config import Reservation
 from xce.errors import InputError
 from xce.text.times import LATEST_NS, epoch_ns
 from xce.text.units import DAY_NS, SECOND_NS, scale
@@ -22,15 +22,8 @@ OUTAGES = "simulation.outages"
 
 def reservation_keys(zone: tzinfo) -> dict[str, Key]:
     moment = Key(Any, "", lambda value: _read_moment(value, zone), lambda ns: _write_moment(ns, zone), "_ns")
-    return {
-        "hosts": HOST_NAMES,
-        "start": moment,
-        "end": moment,
-        "windows": WINDOWS,
-        "users": USERS,
-        "projects": NAMES,
-        "note": TEXT,
-    }
+    when = {"start": moment, "end": moment, "windows": WINDOWS}
+    return {"hosts": HOST_NAMES, **when, "users": USERS, "projects": NAMES, "note": TEXT}
 
 
 def read_reservations(tables: object, timezone: str, where: str = "reservations") -> tuple[Reservation, ...]:
@@ -46,22 +39,16 @@ def read_reservations(tables: object, timezone: str, where: str = "reservations"
             if fields.get("end_ns") == 0:
                 raise InputError("its end must come after its start")
             if fields.keys() <= {"note"}:
-                raise InputError(
-                    'this would stop every host for good; say when, as start = "2030-05-17 08:00"'
-                )
+                raise InputError('it would stop every host for good; say when: start = "2030-05-17 08:00"')
             reservations.append(Reservation(name, **fields))
             check_reservation(reservations[-1])
             check_listed(sum(len(each.hosts) for each in reservations))
     return tuple(reservations)
 
 
-def write_reservations(config: Config) -> Table:
-    if not config.reservations:
-        return {}
-    known = reservation_keys(time_zone(config.timezone))
-    return {
-        one.name: keys.write_table(one, known, Reservation("")) or {"start": 0} for one in config.reservations
-    }
+def write_reservations(reservations: tuple[Reservation, ...], timezone: str) -> Table:
+    known = reservation_keys(time_zone(timezone)) if reservations else {}
+    return {one.name: keys.write_table(one, known, Reservation("")) or {"start": 0} for one in reservations}
 
 
 def read_outages(tables: object, timezone: str) -> tuple[Reservation, ...]:
@@ -95,9 +82,8 @@ def _read_moment(value: object, zone: tzinfo) -> int:
         moment = datetime.fromisoformat(text.upper())
         return epoch_ns(moment if moment.tzinfo else moment.replace(tzinfo=zone))
     except (ValueError, OverflowError):
-        raise InputError(
-            f'{text[:40]!r} is not a time; write it as "2030-05-17 18:00", or as seconds since 1970'
-        ) from None
+        forms = '"2030-05-17 18:00", or as seconds since 1970'
+        raise InputError(f"{text[:40]!r} is not a time; write it as {forms}") from None
 
 
 def _write_moment(moment_ns: int, zone: tzinfo) -> str | int:

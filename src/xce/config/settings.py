@@ -1,8 +1,8 @@
 """`--set KEY=VALUE`: one change to a cluster, checked as if it had been made in the file.
 
 KEY is a path in the file, such as `queues.normal.max_time`; `scheduler.` may be left out. Under `hosts`,
-the next part chooses hosts by range, pattern or the start of their names, and may be left out to
-choose all. Besides the keys of the file, hosts have a `count`.
+the next part chooses hosts by range, pattern, the start of their names or their queue, and may be left
+out to choose all. Besides the keys of the file, hosts have a `count`.
 """
 
 import itertools
@@ -12,20 +12,11 @@ from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
+from xce.config import tables
 from xce.config.cluster import TABLES, Cluster, check_cluster, parse_toml, with_simulation, write_simulation
 from xce.config.hostnames import MAX_HOSTS, collect_hosts, expand_hosts
 from xce.config.keys import Table, allow_only
-from xce.config.tables import (
-    HOST_KEYS,
-    SCHEDULER_KEYS,
-    alike_hosts,
-    read_config,
-    read_host,
-    read_hosts,
-    write_config,
-    write_host,
-    write_hosts,
-)
+from xce.config.tables import HOST_KEYS, SCHEDULER_KEYS, alike_hosts
 from xce.core.model.config import Config
 from xce.core.model.specs import HostSpec
 from xce.errors import InputError
@@ -66,7 +57,7 @@ def also_using(config: Config, like: str, names: Sequence[str]) -> Config:
 
 
 def _set_policy(cluster: Cluster, path: list[str], text: str) -> Cluster:
-    document = write_config(cluster.config) | write_simulation(cluster)
+    document = tables.write_config(cluster.config) | write_simulation(cluster)
     if path[0] in _KINDS and len(path) > 2 and path[1] not in (known := document.get(path[0], {})):
         hint = f"{suggest(path[1], known)} ({path[0]}.NAME={{...}} adds one)"
         raise InputError(f"there is no {_KINDS[path[0]]} {path[1]!r}; {hint}")
@@ -75,7 +66,7 @@ def _set_policy(cluster: Cluster, path: list[str], text: str) -> Cluster:
         reservation.pop("end", None)
         reservation.setdefault("start", 0)
     assign(document, path, text)
-    return with_simulation(replace(cluster, config=read_config(document)), document)
+    return with_simulation(replace(cluster, config=tables.read_config(document)), document)
 
 
 def assign(table: Table, path: list[str], text: str) -> None:
@@ -99,31 +90,33 @@ def _set_hosts(cluster: Cluster, path: list[str], text: str) -> Cluster:
     if len(path) > 1 and path[1] in _HOST_KEYS:
         path = ["hosts", "*", *path[1:]]
     if len(path) == 2 and text.startswith("{"):
-        tables: Table = {}
-        assign(tables, path[1:], text)
+        described: Table = {}
+        assign(described, path[1:], text)
         if cluster.stand_in is not None and len(cluster.hosts) == 1:
             notes = tuple(note for note in cluster.notes if note != cluster.stand_in)
             cluster = replace(cluster, hosts=(), notes=notes, stand_in=None)
-        by_name = {host.name: host for host in (*cluster.hosts, *read_hosts(tables))}
+        by_name = {host.name: host for host in (*cluster.hosts, *tables.read_hosts(described))}
         return replace(cluster, hosts=tuple(by_name.values()))
     if len(path) < 3:
         raise InputError("name the hosts and a key, such as hosts.gpu.count=+8 or hosts.node.mem=512G")
     allow_only([path[2]], _HOST_KEYS, "hosts")
-    chosen = _choose(cluster.hosts, path[1])
+    chosen = _choose(cluster, path[1])
     if path[2:] == ["count"]:
         return _resize(cluster, chosen, text)
     changed: dict[str, HostSpec] = {}
     for group in alike_hosts(chosen):
-        table = write_host(group[0])
+        table = tables.write_host(group[0])
         if path[2] == "gpus" and text.startswith("["):
             table = {key: value for key, value in table.items() if not key.startswith("gpu_")}
         assign(table, path[2:], text)
-        model = read_host(table, "hosts")
+        model = tables.read_host(table, "hosts")
         changed |= {host.name: replace(model, name=host.name) for host in group}
     return replace(cluster, hosts=tuple(changed.get(host.name, host) for host in cluster.hosts))
 
 
-def _choose(hosts: tuple[HostSpec, ...], choice: str) -> list[HostSpec]:
+def _choose(cluster: Cluster, choice: str) -> list[HostSpec]:
+    hosts, every = cluster.hosts, [host.name for host in cluster.hosts]
+    serving = {name for one in cluster.config.queues if one.name == choice for name in one.hosts or every}
     if "*" in choice or "?" in choice:
         chosen = [host for host in hosts if fnmatchcase(host.name, choice)]
     else:
@@ -132,9 +125,10 @@ def _choose(hosts: tuple[HostSpec, ...], choice: str) -> list[HostSpec]:
             [host for host in hosts if host.name in names]
             or [host for host in hosts if host.name.rstrip("0123456789") == choice]
             or [host for host in hosts if host.name.startswith(choice)]
+            or [host for host in hosts if host.name in serving]
         )
     if not chosen:
-        raise InputError(f"no host matches {choice!r}; {suggest(choice, write_hosts(hosts))}")
+        raise InputError(f"no host matches {choice!r}; {suggest(choice, tables.write_hosts(hosts))}")
     return chosen
 
 

@@ -4,15 +4,8 @@ import re
 
 from xce.config import keys
 from xce.config.keys import DURATION, SIZE, TABLE, TEXT, TEXTS, Table, table_of, thousandths, whole
-from xce.core.model.config import (
-    LIMIT_NAMES,
-    MINUTES,
-    RESOURCES,
-    Config,
-    ProjectConfig,
-    ProjectTree,
-    QosConfig,
-)
+from xce.core.model import config as model
+from xce.core.model.config import Config, ProjectConfig, ProjectTree, QosConfig
 from xce.core.model.specs import MAX_PRIORITY
 from xce.errors import InputError
 from xce.text.units import MAX_AMOUNT
@@ -28,9 +21,7 @@ def read_users(value: str | list[str]) -> tuple[str, ...]:
         if re.search(r"[,;]|^[^@]\S*\s", user):  # the name of a group may have spaces
             raise InputError(f'{user[:60]!r} looks like several users; write them as ["ann", "bob"]')
         if not (re.fullmatch(r"@?[^@*].{0,199}", user) and user.isprintable()):
-            raise InputError(
-                f"{user[:60]!r} is not a login or an @group; to allow everyone, leave the key out"
-            )
+            raise InputError(f"{user[:60]!r} is no login or @group; to allow everyone, leave the key out")
     return users
 
 
@@ -42,14 +33,14 @@ def _read_user_shares(table: Table) -> dict[str, int]:
 
 
 _SHARES = whole(1, MAX_PROJECT_PRIORITY)
-_LIMITS = {name: SIZE if name.startswith("mem") else whole(0, MAX_AMOUNT) for name in LIMIT_NAMES}
+_LIMITS = {name: SIZE if name.startswith("mem") else whole(0, MAX_AMOUNT) for name in model.LIMIT_NAMES}
 NAMES = TEXTS._replace(read=keys.read_names)
 USERS = TEXTS._replace(read=read_users)
 BILLING = table_of(dict.fromkeys(("slots", "mem", "gpus"), thousandths(MAX_FACTOR)))
 RULE_KEYS = {
     "users": USERS,
     **dict.fromkeys(("max", "max_per_user", "max_per_project"), table_of(_LIMITS)),
-    "max_per_job": table_of({name: _LIMITS[name] for name in (*RESOURCES, *MINUTES)}),
+    "max_per_job": table_of({name: _LIMITS[name] for name in (*model.RESOURCES, *model.MINUTES)}),
     "max_time": DURATION,
 }
 PROJECT_KEYS = {
@@ -89,14 +80,12 @@ def read_sharing(document: Table) -> Table:
 
 def write_sharing(config: Config) -> Table:
     rule_keys = {name: key for name, key in PROJECT_KEYS.items() if name != "priority"}
-    return {
-        "projects": {
-            name: {"priority": config.projects.get(name, 1)}
-            | keys.write_table(one, rule_keys, ProjectConfig(""))
-            for name, one in ProjectTree(config).rules.items()
-        },
-        "qos": {one.name: keys.write_table(one, QOS_KEYS, QosConfig("")) for one in config.qos},
+    projects = {
+        name: {"priority": config.projects.get(name, 1)} | keys.write_table(one, rule_keys, ProjectConfig(""))
+        for name, one in ProjectTree(config).rules.items()
     }
+    qos = {one.name: keys.write_table(one, QOS_KEYS, QosConfig("")) for one in config.qos}
+    return {"projects": projects, "qos": qos}
 
 
 def check_names(config: Config) -> None:
@@ -125,6 +114,4 @@ def check_names(config: Config) -> None:
             raise InputError(f"{path}.default_qos: {project.default_qos} is not in its qos; add it there")
         for user in project.default_for:
             if defaults.setdefault(user, project.name) != project.name:
-                raise InputError(
-                    f"{path}.default_for: {user} already has {defaults[user]} as a default project"
-                )
+                raise InputError(f"{path}.default_for: {user} already has {defaults[user]} as a default")

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from xce.config import keys
 from xce.config.hostnames import HOST_NAMES, MAX_HOSTS, check_listed, collect_hosts, expand_hosts
-from xce.config.keys import DURATION, SIZE, TABLE, TEXT, Key, Table, path_of, whole
+from xce.config.keys import DURATION, SIZE, TABLE, TEXT, Key, Table, checked_text, path_of, whole
 from xce.config.reservations import read_reservations, write_reservations
 from xce.config.sharing import BILLING, NAMES, RULE_KEYS, check_names, read_sharing, write_sharing
 from xce.config.windows import WINDOWS, time_zone
@@ -29,6 +29,7 @@ MAX_QUEUES = 1000
 MAX_BACKFILL_DEPTH = 100_000
 MAX_PICKERS = 1000
 MAX_PARAMETER_CHARACTERS = 1 << 16  # of one picker
+POLICY_TABLES = ("scheduler", "resources", "pickers", "projects", "qos", "queues", "reservations")
 
 _DEFAULT = Config()
 
@@ -38,16 +39,6 @@ def read_backfill(text: str) -> Backfill:
     if (mode := text.strip().lower()) not in modes:
         raise InputError(f"{mode[:40]!r} is not a backfill mode; {suggest(mode, modes)}")
     return Backfill(mode)
-
-
-def _read_zone(text: str) -> str:
-    time_zone(text.strip())
-    return text.strip()
-
-
-def _read_resreq(text: str) -> str:
-    parse_resreq(text)
-    return text.strip()
 
 
 def _read_cards(value: int | list[Any]) -> int | tuple[Gpu, ...]:
@@ -74,16 +65,14 @@ _SLURM_KEYS = {
     "window": DURATION._replace(read=_read_minutes),
     "resolution": DURATION,
     **dict.fromkeys(("max_job_test", "max_job_array_resv"), whole(1, MAX_SLOTS)),
-    **dict.fromkeys(
-        ("max_job_user", "max_job_part", "max_job_user_part", "max_job_assoc"), whole(0, MAX_SLOTS)
-    ),
+    **{f"max_job_{scope}": whole(0, MAX_SLOTS) for scope in ("user", "part", "user_part", "assoc")},
 }
 _OWN_KEYS = {
     "job_pick_plugin": TEXT._replace(read=lambda text: text.strip() or _DEFAULT.job_pick_plugin),
     "backfill": TEXT._replace(read=read_backfill, write=str),
     "backfill_depth": whole(1, MAX_BACKFILL_DEPTH),
     "fairshare_half_life": DURATION,
-    "timezone": TEXT._replace(read=_read_zone),
+    "timezone": checked_text(time_zone),
     "record_snapshot_interval": whole(1, MAX_AMOUNT),
     "default_qos": TEXT,
     "open_projects": Key(bool, "true or false"),
@@ -107,7 +96,7 @@ QUEUE_KEYS = {
     "max_grace": DURATION,
     "priority_factor": whole(0, MAX_PRIORITY),
     "billing": BILLING,
-    "resreq": TEXT._replace(read=_read_resreq),
+    "resreq": checked_text(parse_resreq),
 }
 _CARD_KEYS = {"model": TEXT, "mem": SIZE, "count": whole(0, MAX_GPUS)}
 HOST_KEYS = {
@@ -133,9 +122,7 @@ _ATTRIBUTE = Key(
 
 def read_config(document: Table) -> Config:
     scheduler = keys.read_table(document.get("scheduler", {}), SCHEDULER_KEYS, "scheduler")
-    slurm = {
-        name.removeprefix("bf_"): scheduler.pop(name) for name in list(scheduler) if name.startswith("bf_")
-    }
+    slurm = {name[3:]: scheduler.pop(name) for name in list(scheduler) if name.startswith("bf_")}
     config = Config(
         **scheduler,
         slurm=SlurmBackfill(**slurm),
@@ -150,9 +137,7 @@ def read_config(document: Table) -> Config:
     )
     check_names(config)
     if 0 < config.fairshare_half_life_ns < SECOND_NS:
-        raise InputError(
-            "scheduler.fairshare_half_life: must be at least 1s, or 0 for usage that never fades"
-        )
+        raise InputError("scheduler.fairshare_half_life: must be at least 1s, or 0 if usage never fades")
     return config
 
 
@@ -166,7 +151,7 @@ def write_config(config: Config) -> Table:
         "pickers": {name: json.loads(text) for name, text in config.pickers.items()},
         **write_sharing(config),
         "queues": {one.name: keys.write_table(one, QUEUE_KEYS, QueueConfig("")) for one in config.queues},
-        "reservations": write_reservations(config),
+        "reservations": write_reservations(config.reservations, config.timezone),
     }
     return {key: table for key, table in document.items() if table}
 

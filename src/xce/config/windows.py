@@ -6,6 +6,7 @@ and a time that they repeat is its first occurrence.
 
 import re
 from bisect import bisect_left
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
@@ -41,9 +42,7 @@ def parse_window(text: str) -> Window:
     closes = int(match[4] or 0) * 60 + int(match[5] or 0)
     if opens >= _DAY_MINUTES or closes > _DAY_MINUTES:
         raise InputError(f"the run window {text!r} has a time past 24:00")
-    return Window(
-        _weekdays(match[1] or "mon-sun"), opens, closes if closes > opens else closes + _DAY_MINUTES
-    )
+    return Window(_weekdays(match[1] or "mon-sun"), opens, closes + _DAY_MINUTES * (closes <= opens))
 
 
 def time_zone(name: str) -> tzinfo:
@@ -78,6 +77,17 @@ def turns(reservation: Reservation, zone: tzinfo, now_ns: int) -> tuple[tuple[in
     return tuple(span for span in clipped if span[1] > max(span[0], now_ns))
 
 
+def join_spans(spans: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Return spans of time in order, with those that touch as one, and none that is empty."""
+    joined: list[tuple[int, int]] = []
+    for start_ns, end_ns in sorted(spans):
+        if joined and start_ns <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(joined[-1][1], end_ns)
+        elif start_ns < end_ns:
+            joined.append((start_ns, end_ns))
+    return joined
+
+
 def _read_windows(value: str | list[str]) -> tuple[str, ...]:
     if len(windows := read_texts(value)) > MAX_WINDOWS:
         raise InputError(f"over the limit of {MAX_WINDOWS} windows")
@@ -108,19 +118,13 @@ def _weekday(name: str) -> int:
 def _spans(texts: tuple[str, ...], zone: tzinfo, now_ns: int) -> tuple[tuple[int, int], ...]:
     today = datetime.fromtimestamp(now_ns // SECOND_NS, zone).date()
     days = [today + timedelta(days=offset) for offset in range(-1, HORIZON_DAYS + 1)]
-    spans = sorted(
+    spans = join_spans(
         (_moment_ns(day, window.opens, zone), _moment_ns(day, window.closes, zone))
         for window in map(parse_window, texts)
         for day in days
         if day.weekday() in window.weekdays
     )
-    merged: list[tuple[int, int]] = []
-    for opens_ns, closes_ns in spans:
-        if merged and opens_ns <= merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(merged[-1][1], closes_ns))
-        elif opens_ns < closes_ns:
-            merged.append((opens_ns, closes_ns))
-    return tuple((max(opens_ns, 0), closes_ns) for opens_ns, closes_ns in merged if closes_ns > now_ns)
+    return tuple((max(opens_ns, 0), closes_ns) for opens_ns, closes_ns in spans if closes_ns > now_ns)
 
 
 def _moment_ns(day: date, minutes: int, zone: tzinfo) -> int:

@@ -13,9 +13,11 @@ from difflib import unified_diff
 from xce.config.hostnames import collect_hosts, expand_hosts
 from xce.config.tables import alike_hosts
 from xce.core.model.specs import HostSpec
-from xce.slurm.cluster import SlurmCluster
+from xce.slurm.cluster import SlurmCluster, features_of
 from xce.slurm.conf import Site
 from xce.slurm.edits import edited
+from xce.slurm.values import attribute
+from xce.text.hosts import host_list
 
 _BY_NODE = ("NodeAddr", "NodeHostname", "Port")  # each may list a value for every node of its line
 
@@ -45,11 +47,11 @@ def conf_diff(before: SlurmCluster, after: SlurmCluster, text: str) -> str:
     gone = [name for name in ours if theirs.get(name) != ours[name]]
     added = [host for name, host in theirs.items() if ours.get(name) != host]
     edits = list(_edits(before, after))
-    new_lines = [_node_line(alike) for alike in alike_hosts(added)]
+    new_lines = _node_lines(added, before.site)
     lines = text.splitlines(keepends=True)
     if text and (changed := _edited(lines, edits, set(gone), new_lines)):
         return "".join(unified_diff(lines, changed, "slurm.conf", "slurm.conf", n=1)).rstrip("\n")
-    rows = [f"-{_node_line(alike)}" for alike in alike_hosts([ours[name] for name in gone])]
+    rows = [f"-{line}" for line in _node_lines([ours[name] for name in gone], before.site)]
     rows += [f"+{line}" for line in new_lines]
     for start, key, old, new in edits:
         sides = (("-", old), ("+", new)) if old else (("+", new),)
@@ -64,9 +66,8 @@ def _edits(before: SlurmCluster, after: SlurmCluster) -> Iterator[Edit]:
             name = "SchedulerParameters" if key == "schedulerparameters" else spelling(key)
             yield "", name, site.settings.get(key, ""), value
     queues, hosts = {queue.name: queue for queue in after.config.queues}, [host.name for host in after.hosts]
-    members = {
-        queue.name: set(queue.hosts or (host.name for host in before.hosts)) for queue in before.config.queues
-    }
+    earlier = [host.name for host in before.hosts]
+    members = {queue.name: set(queue.hosts or earlier) for queue in before.config.queues}
     for old, new in zip(site.records["partitionname"], after.site.records["partitionname"], strict=True):
         name, values = old.values["partitionname"], dict(new.values)
         if name in queues and values.get("nodes", "").upper() != "ALL":
@@ -84,25 +85,20 @@ def _edited(lines: list[str], edits: list[Edit], gone: set[str], node_lines: lis
     lines, nodes = list(lines), _found(lines, "NodeName=")
     includes = _found(lines, r"Include\s")
     for start, key, old, new in edits:
-        places = _found(
-            lines, rf"{re.escape(start)}(?!\S)" if start else rf"(?!\w+Name=)(?:[^#]*\s)?{key}\s*="
-        )
-        if not places and (start or (old and includes)):
+        pattern = rf"{re.escape(start)}(?!\S)" if start else rf"(?!\w+Name=)(?:[^#]*\s)?{key}\s*="
+        if places := _found(lines, pattern):
+            lines[places[-1]] = _with_value(lines[places[-1]], key, new)
+        elif start or (old and includes):
             return None
-        if not places:
-            lines.append("\n")
-        lines[(places or [-1])[-1]] = _with_value(lines[(places or [-1])[-1]], key, new)
+        else:
+            lines.append(_with_value("\n", key, new))
     for at in nodes if gone else ():
         names = expand_hosts(_value(lines[at], "NodeName"))
-        if not gone.isdisjoint(names):
-            for key in ("NodeName", *_BY_NODE):
-                values = _listed(_value(lines[at], key))
-                if len(values) == len(names):
-                    kept = [value for name, value in zip(names, values, strict=True) if name not in gone]
-                    lines[at] = _with_value(lines[at], key, collect_hosts(kept)) if kept else ""
-                if not lines[at]:
-                    break
-            gone = gone.difference(names)
+        for key in () if gone.isdisjoint(names) else ("NodeName", *_BY_NODE):
+            if len(values := _listed(_value(lines[at], key))) == len(names):
+                kept = [value for name, value in zip(names, values, strict=True) if name not in gone]
+                lines[at] = _with_value(lines[at], key, host_list(kept)) if kept else ""
+        gone = gone.difference(names)
     if gone or (node_lines and not nodes):
         return None
     if node_lines:
@@ -134,7 +130,13 @@ def _with_value(line: str, key: str, value: str) -> str:
     return f"{own} {key}={value}".lstrip() + line[len(own) :]
 
 
-def _node_line(hosts: Sequence[HostSpec]) -> str:
+def _node_lines(hosts: list[HostSpec], site: Site) -> list[str]:
+    features = {attribute(name): name for _, node in site.records["nodename"] for name in features_of(node)}
+    return [_node_line(alike, features) for alike in alike_hosts(hosts)]
+
+
+def _node_line(hosts: list[HostSpec], features: dict[str, str]) -> str:
+    """`features` has each attribute as Slurm spells it."""
     host = hosts[0]
     models = Counter(gpu.model for gpu in host.gpus) or {"": host.resources.get("gpus", 0)}
     values = {
@@ -142,7 +144,7 @@ def _node_line(hosts: Sequence[HostSpec]) -> str:
         "CPUs": host.slots,
         "RealMemory": host.resources.get("mem"),
         "Gres": ",".join(f"gpu:{model and model + ':'}{count}" for model, count in models.items() if count),
-        "Features": ",".join(name for name, value in host.attributes.items() if value is True),
+        "Features": ",".join(features.get(name, name) for name, on in host.attributes.items() if on is True),
         "Weight": host.weight != 1 and host.weight,
     }
     return " ".join(f"{key}={value}" for key, value in values.items() if value)

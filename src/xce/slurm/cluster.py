@@ -4,7 +4,7 @@ Whatever bears on scheduling and has no counterpart here is listed with the clus
 """
 
 import re
-from math import prod
+from typing import Any
 
 from msgspec import field
 from msgspec.structs import replace
@@ -18,13 +18,14 @@ from xce.core.model.specs import MAX_GPUS, MAX_SLOTS, WHOLE, Gpu, HostSpec
 from xce.errors import InputError
 from xce.slurm import values
 from xce.slurm.accounts import ROOT, Accounts
-from xce.slurm.conf import Record, Site
-from xce.slurm.policy import read_policy
+from xce.slurm.conf import Site
+from xce.slurm.policy import TRES, read_policy
 from xce.slurm.unmodelled import list_unmodelled
 from xce.slurm.values import attribute, items, number
 from xce.text.wording import blaming, suggest
 from xce.workloads import cells
 
+_HEAVIEST = (1 << 31) - 1
 _PER_GIB = {"k": 1 << 20, "m": 1 << 10, "g": 1, "t": 1 / 1024, "p": 1 / (1 << 20)}
 
 
@@ -45,8 +46,8 @@ def read_site(site: Site) -> SlurmCluster:
     unmodelled = list_unmodelled(site)
     accounts = Accounts(site, unmodelled, notes)
     config = accounts.add_to(read_policy(site, notes))
-    partitions = _Partitions(site, config, accounts, hosts, future)
-    config = replace(config, queues=partitions.read(notes) or Config().queues)
+    partitions = _Partitions(site, config, hosts, future)
+    config = replace(config, queues=partitions.read(accounts, notes) or Config().queues)
     check_references(config)
     said = tuple(dict.fromkeys(notes))
     return SlurmCluster(config, tuple(hosts.values()), partitions.default_mem, said, unmodelled, site=site)
@@ -80,21 +81,20 @@ def _read_nodes(site: Site, notes: list[str]) -> tuple[dict[str, HostSpec], dict
             for partition in items(node.get("partitions", "")):
                 members.setdefault(partition, []).extend(names)
     if unavailable:
-        notes.append(
-            f"Outside any outage in events.txt, these down or drained nodes are simulated as working: "
-            f"{collect_hosts(unavailable)}."
-        )
+        note = "Outside any outage in events.txt, these down or drained nodes are simulated as working"
+        notes.append(f"{note}: {collect_hosts(unavailable)}.")
     return hosts, members, future
+
+
+def features_of(node: dict[str, str]) -> list[str]:
+    return items(node.get("availablefeatures") or node.get("features") or node.get("feature") or "")
 
 
 def _host(node: dict[str, str], counts_memory: bool) -> HostSpec:
     threads = number(node, "threadspercore", default=1)
-    sockets = number(node, "sockets") or number(node, "boards", default=1) * number(
-        node, "socketsperboard", default=1
-    )
-    cpus = number(node, "cputot", "cpus", "procs") or prod(
-        [sockets, number(node, "corespersocket", default=1), threads]
-    )
+    sockets = number(node, "boards", default=1) * number(node, "socketsperboard", default=1)
+    cores = (number(node, "sockets") or sockets) * number(node, "corespersocket", default=1)
+    cpus = number(node, "cputot", "cpus", "procs") or cores * threads
     slots = number(node, "cpuefctv") or cpus - number(node, "corespeccount") * threads
     models = values.gpu_models(node.get("gres", ""))
     if not 0 < slots <= MAX_SLOTS or len(models) > MAX_GPUS:
@@ -102,32 +102,21 @@ def _host(node: dict[str, str], counts_memory: bool) -> HostSpec:
     # RealMemory is 1 where the site has not set it.
     mem_mib = number(node, "realmemory") - number(node, "memspeclimit") if counts_memory else 0
     resources = {"mem": mem_mib if mem_mib > 1 else 0, "gpus": len(models)}
-    features = node.get("availablefeatures") or node.get("features") or node.get("feature") or ""
-    attributes: dict[str, str | int | bool] = dict.fromkeys(map(attribute, items(features)), True)
+    attributes: dict[str, str | int | bool] = dict.fromkeys(map(attribute, features_of(node)), True)
     if len(attributes) >= MAX_IDENTIFIERS:
         raise InputError(f"a node has under {MAX_IDENTIFIERS} features")
     amounts = {name: amount for name, amount in resources.items() if amount}
     gpus = tuple(map(Gpu, models)) if any(models) else ()
-    return HostSpec(
-        "", slots, amounts, attributes, gpus, min(number(node, "weight", default=1), (1 << 31) - 1)
-    )
+    return HostSpec("", slots, amounts, attributes, gpus, min(number(node, "weight", default=1), _HEAVIEST))
 
 
 class _Partitions:
-    def __init__(
-        self, site: Site, config: Config, accounts: Accounts, hosts: dict[str, HostSpec], future: set[str]
-    ) -> None:
-        self._site, self._config, self._accounts, self._hosts, self._future = (
-            site,
-            config,
-            accounts,
-            hosts,
-            future,
-        )
+    def __init__(self, site: Site, config: Config, hosts: dict[str, HostSpec], future: set[str]) -> None:
+        self._site, self._config, self._hosts, self._future = site, config, hosts, future
         self._sets = {"ALL": list(hosts)}
         self.default_mem: dict[str, DefaultMem] = {}
 
-    def read(self, notes: list[str]) -> tuple[QueueConfig, ...]:
+    def read(self, accounts: Accounts, notes: list[str]) -> tuple[QueueConfig, ...]:
         settings, partitions = self._site.settings, self._site.records["partitionname"]
         if len(partitions) + len(self._site.records["nodeset"]) > MAX_QUEUES:
             raise InputError(f"over the limit of {MAX_QUEUES:,} partitions and node sets")
@@ -135,40 +124,34 @@ class _Partitions:
             with blaming(record.where):
                 feature = attribute(record.values["feature"]) if record.values.get("feature") else None
                 having = [name for name, host in self._hosts.items() if feature in host.attributes]
-                self._sets[record.values["nodeset"]] = having + self._members(record)
+                self._sets[record.values["nodeset"]] = having + self._members(record.values)
                 check_listed(sum(map(len, self._sets.values())))
         queues: dict[str, QueueConfig] = {}
         victims = []
         listed = 0
-        for record in sorted(
-            partitions, key=lambda record: record.values.get("default", "").upper() != "YES"
-        ):
-            with blaming(record.where):
-                name = cells.name(record.values["partitionname"])
+        for where, row in sorted(partitions, key=lambda one: one.values.get("default", "").upper() != "YES"):
+            with blaming(where):
+                name = cells.name(row["partitionname"])
                 if name in queues or not (name and name.isprintable()) or "," in name:
                     raise InputError(f"the partition {name!r} is described twice, or that is no name")
-                if not (names := self._members(record)) and self._hosts:
+                if not (names := self._members(row)) and self._hosts:
                     notes.append(f"The partition {name} has no nodes, and is left out.")
                     continue
-                queues[name] = self._queue(
-                    name, record.values, [] if len(names) == len(self._hosts) else names
-                )
-                listed += len(names)
-                check_listed(listed)
-                if default := _default_mem(record.values) or _default_mem(settings):
+                limits = accounts.of_partition(name, row.get("qos", ""))
+                queues[name] = self._queue(name, row, [] if len(names) == len(self._hosts) else names, limits)
+                check_listed(listed := listed + len(names))
+                if default := _default_mem(row) or _default_mem(settings):
                     self.default_mem[name] = default
-                mode = record.values.get("preemptmode") or settings.get("preemptmode", "")
+                mode = row.get("preemptmode") or settings.get("preemptmode", "")
                 if "partition_prio" in settings.get("preempttype", "").lower() and "requeue" in mode.lower():
                     victims.append(queues[name])
         return tuple(
-            replace(
-                queue, preempts=tuple(victim.name for victim in victims if victim.priority < queue.priority)
-            )
+            replace(queue, preempts=tuple(each.name for each in victims if each.priority < queue.priority))
             for queue in queues.values()
         )
 
-    def _members(self, record: Record) -> list[str]:
-        nodes = record.values.get("nodes", "").strip()
+    def _members(self, row: dict[str, str]) -> list[str]:
+        nodes = row.get("nodes", "").strip()
         members: dict[str, None] = {}
         for name in expand_hosts(nodes) if nodes not in ("", "(null)") else []:
             if name not in self._hosts and (name in self._sets or name.upper() == "ALL"):
@@ -180,33 +163,30 @@ class _Partitions:
                 raise InputError(f"no NodeName line describes {name}{absent}; {suggest(name, self._hosts)}")
         return list(members)
 
-    def _queue(self, name: str, partition: dict[str, str], hosts: list[str]) -> QueueConfig:
-        limits = self._accounts.of_partition(name, partition.get("qos", ""))
-        times_ns = (values.duration_ns(partition.get("maxtime", "")), limits.pop("max_time_ns", 0))
+    def _queue(self, name: str, row: dict[str, str], hosts: list[str], limits: dict[str, Any]) -> QueueConfig:
+        times_ns = (values.duration_ns(row.get("maxtime", "")), limits.pop("max_time_ns", 0))
         max_time_ns = min(filter(None, times_ns), default=0)
-        default_time_ns = values.duration_ns(partition.get("defaulttime", ""))
-        if most := number(partition, "maxnodes"):
+        default_time_ns = values.duration_ns(row.get("defaulttime", ""))
+        if most := number(row, "maxnodes"):
             per_job = limits.setdefault("max_per_job", {})
             per_job["hosts"] = min(most, per_job.get("hosts", most))
-        sharing = partition.get("oversubscribe") or partition.get("shared", "")
+        sharing = row.get("oversubscribe") or row.get("shared", "")
         exclusive = "exclusive" in sharing.lower() or "linear" in self._site.settings.get("selecttype", "")
-        accounts = items(partition.get("allowaccounts", "").lower())
+        accounts = items(row.get("allowaccounts", "").lower())
         known_qos = [qos.name for qos in self._config.qos]
-        allowed = [qos for qos in items(partition.get("allowqos", "")) if qos in known_qos]
-        if not allowed and (denied := items(partition.get("denyqos", ""))):
+        allowed = [qos for qos in items(row.get("allowqos", "")) if qos in known_qos]
+        if not allowed and (denied := items(row.get("denyqos", ""))):
             allowed = [qos for qos in known_qos if qos not in denied]
         return QueueConfig(
             name,
-            priority=min(number(partition, "prioritytier", "priority", default=1), 65533),
-            priority_factor=min(number(partition, "priorityjobfactor", "priority", default=1), 65533),
+            priority=min(number(row, "prioritytier", "priority", default=1), 65533),
+            priority_factor=min(number(row, "priorityjobfactor", "priority", default=1), 65533),
             hosts=tuple(hosts),
             default_time_ns=min(default_time_ns, max_time_ns or default_time_ns),
             max_time_ns=max_time_ns,
-            projects=tuple(
-                each for each in accounts if each in self._config.projects and ROOT not in accounts
-            ),
+            projects=() if ROOT in accounts else tuple(filter(self._config.projects.__contains__, accounts)),
             qos=tuple(allowed),
-            billing=_billing(partition.get("tresbillingweights", "")),
+            billing=_billing(row.get("tresbillingweights", "")),
             resreq="span[exclusive]" * exclusive,
             **limits,
         )
@@ -215,15 +195,10 @@ class _Partitions:
 def _billing(text: str) -> dict[str, int]:
     """Read TRESBillingWeights. Without it, Slurm bills CPUs alone."""
     weights = values.parse_tres(text)
-    billing = {
-        ours: cells.number(weights[name], WHOLE)
-        for name, ours in (("cpu", "slots"), ("gres/gpu", "gpus"))
-        if name in weights
-    }
+    billing = {TRES[key]: cells.number(weights[key], WHOLE) for key in ("cpu", "gres/gpu") if key in weights}
     if mem := weights.get("mem"):
-        billing["mem"] = (
-            round(cells.number(mem.rstrip("kmgtp"), WHOLE << 20) * _PER_GIB.get(mem[-1], 1024)) >> 20
-        )
+        fine = cells.number(mem.rstrip("kmgtp"), WHOLE << 20)
+        billing["mem"] = round(fine * _PER_GIB.get(mem[-1], 1024)) >> 20
     return {name: weight for name, weight in billing.items() if weight > 0} or {"slots": WHOLE}
 
 

@@ -5,11 +5,10 @@ Times are saved as epoch seconds. Job names, commands, folders, comments and ope
 
 import os
 import re
-import subprocess
+import time
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
+from subprocess import DEVNULL, TimeoutExpired, run
 
 from xce.errors import InputError, XceError
 from xce.slurm.columns import FIELDS
@@ -31,15 +30,15 @@ _COSTS = COSTS | {
     "sshare.txt": "fair share starts from no usage",
     "users.txt": "users' default accounts are not known",
 }
+_RESERVATION = "Cluster,Name,TRES,TimeStart,TimeEnd,NodeName,Flags"
 _SEPARATOR = "\x1f"
-_NAMED = {
-    "user": "user",
-    "account": "account",
-    "parentname": "account",
-    "defacct": "account",
-    "reservation": "reservation",
-}
+_SACCT = ("sacct", "-a", "-P", "-X", "-D", "-n", "--noconvert", f"--delimiter={_SEPARATOR}")
+_ENVIRONMENT = {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC", "SLURM_BITSTR_LEN": "0", "LC_ALL": "C"}
+_NAMED = {"user": "user", "reservation": "reservation"}  # each column of names, with their kind
+_NAMED |= dict.fromkeys(["account", "parentname", "defacct"], "account")
 _PRIVATE = {"jobs": "other users' jobs", "usage": "their usage", "users": "their associations"}
+
+_Tell = Callable[[str], None]
 
 
 class Failed(XceError):
@@ -77,27 +76,19 @@ class Pseudonyms:
             kind = match[2].lower().rstrip("s").replace("owner", "user")
             return match[1] + ",".join(self.of(kind, name) for name in match[3].split(","))
 
-        text = re.sub(r"(?m)^[ \t]*(?:Reason|Comment|Extra)=.*\n?", "", text)
+        # A remark may have several lines. Nothing that is of use follows it in its record.
+        text = re.sub(r"(?ms)^[ \t]*(?:Reason|Comment|Extra)=.*?(?=^\n?NodeName=|\Z)", "", text)
         if self.wanted:
             text = re.sub(r"\b(?:NodeAddr|NodeHostName|MCS_label|ReservationName)=\S*", "", text)
         return re.sub(r"\b((?:Allow|Deny)?(Accounts|Groups|Owner)=)(\S+)", renamed, text)
 
     def in_config(self, text: str) -> str:
         """Keep only what bears on scheduling, since paths and addresses name people and places."""
-        lines = text.splitlines(keepends=True)
-        return "".join(
-            line for line in lines if not self.wanted or column_key(line.partition("=")[0]) in SETTINGS
-        )
+        kept = (line for line in text.splitlines(True) if column_key(line.partition("=")[0]) in SETTINGS)
+        return "".join(kept) if self.wanted else text
 
 
-def collect(
-    folder: Path,
-    since_s: int,
-    until_s: int,
-    pseudonyms: bool,
-    say: Callable[[str], None],
-    warn: Callable[[str], None],
-) -> None:
+def collect(folder: Path, since_s: int, until_s: int, pseudonyms: bool, say: _Tell, warn: _Tell) -> None:
     """Fill a new folder. Without a history that is an error; whatever else is lacking is a warning."""
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} is not empty; name a new folder")
@@ -125,9 +116,7 @@ def collect(
     _save_site(folder, reached_s, until_s, names, warn)
 
 
-def _save_site(
-    folder: Path, since_s: int, until_s: int, names: Pseudonyms, warn: Callable[[str], None]
-) -> None:
+def _save_site(folder: Path, since_s: int, until_s: int, names: Pseudonyms, warn: _Tell) -> None:
     def save(name: str, clean: Callable[[str], str], *command: str) -> str:
         try:
             text = _run(*command)
@@ -149,39 +138,19 @@ def _save_site(
     save("users.txt", names.in_table, *show, "user", *own, "format=User,DefaultAccount")
     save("qos.txt", str, *show, "qos")
     save("events.txt", str, *show, "event", *period, "format=Cluster,NodeName,TimeStart,TimeEnd,State")
-    reservations = "format=Cluster,Name,TRES,TimeStart,TimeEnd,NodeName,Flags"
-    save(
-        "reservations.txt",
-        partial(names.in_table, name="reservation"),
-        *show,
-        "reservation",
-        *period,
-        reservations,
-    )
-    stamp = f"# {int(datetime.now(UTC).timestamp())}\n"
+    reservations = (*show, "reservation", *period, f"format={_RESERVATION}")
+    save("reservations.txt", lambda text: names.in_table(text, name="reservation"), *reservations)
+    stamp = f"# {int(time.time())}\n"
     save("sshare.txt", lambda text: stamp + names.in_table(text), "sshare", "-a", "-l", "-P")
 
 
-def _pieces(
-    fields: list[str], since_s: int, until_s: int, warn: Callable[[str], None]
-) -> Iterator[tuple[int, str]]:
+def _pieces(fields: list[str], since_s: int, until_s: int, warn: _Tell) -> Iterator[tuple[int, str]]:
     """Yield the history in pieces, the latest first, each with its start. They shrink while Slurm fails."""
     end_s, length_s = until_s, min(LONGEST_PIECE_S, until_s - since_s)
-    options = (
-        "-a",
-        "-P",
-        "-X",
-        "-D",
-        "-n",
-        "--noconvert",
-        f"--delimiter={_SEPARATOR}",
-        "-o",
-        ",".join(fields),
-    )
     while end_s > since_s:
         start_s = max(since_s, end_s - length_s)
         try:
-            yield start_s, _run("sacct", *options, "-S", _date(start_s), "-E", _date(end_s))
+            yield start_s, _run(*_SACCT, "-o", ",".join(fields), "-S", _date(start_s), "-E", _date(end_s))
             end_s = start_s
         except Failed as error:
             if length_s > SHORTEST_PIECE_S:
@@ -201,35 +170,29 @@ def _new_rows(text: str, fields: list[str], names: Pseudonyms, seen: set[int]) -
             continue  # the rest of a submit line
         row = dict(zip(keys, cells, strict=True))
         # A job that went on into the next piece is listed in both.
-        if (run := hash((row["jobid"], row["submit"], row["start"]))) not in seen:
-            seen.add(run)
+        if (key := hash((row["jobid"], row["submit"], row["start"]))) not in seen:
+            seen.add(key)
+            row["state"] = row["state"].partition(" ")[0]  # without the uid of whoever cancelled it
             if "submitline" in row:
-                cells[-1] = without_the_rest(cells[-1])
-            yield "|".join(names.in_row(keys, cells)) + "\n"
+                row["submitline"] = without_the_rest(row["submitline"])
+            yield "|".join(names.in_row(keys, list(row.values()))) + "\n"
 
 
 def _run(*command: str) -> str:
-    environment = os.environ | {
-        "SLURM_TIME_FORMAT": "%s",
-        "TZ": "UTC",
-        "SLURM_BITSTR_LEN": "0",
-        "LC_ALL": "C",
-    }
     try:
-        done = subprocess.run(
-            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_S
+        done = run(
+            command, env=os.environ | _ENVIRONMENT, stdin=DEVNULL, capture_output=True, timeout=TIMEOUT_S
         )
     except FileNotFoundError:
         raise Failed(f"{command[0]} was not found; run this on a machine of the Slurm site") from None
-    except subprocess.TimeoutExpired:
+    except TimeoutExpired:
         raise Failed(f"{command[0]} gave no answer in {TIMEOUT_S // 60} minutes") from None
     complaint = done.stderr.decode(errors="replace").strip()
     if done.returncode or (not done.stdout and "error" in complaint.lower()):
-        raise Failed(
-            f"{command[0]} failed: {' '.join(complaint.split())[-300:] or f'status {done.returncode}'}"
-        )
+        cause = " ".join(complaint.split())[-300:] or f"status {done.returncode}"
+        raise Failed(f"{command[0]} failed: {cause}")
     return done.stdout.decode(errors="surrogateescape")
 
 
 def _date(moment_s: int) -> str:
-    return datetime.fromtimestamp(moment_s, UTC).strftime("%Y-%m-%dT%H:%M:%S")
+    return time.strftime("%FT%T", time.gmtime(moment_s))

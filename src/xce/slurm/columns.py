@@ -20,52 +20,27 @@ XDMOD_ROW = (
     r"\|[\d:-]+\|\d+:\d+\|[A-Z][^|\n]*(?:\|[\d.]+K?){3}\|[^|\n]*(?:\|(?:[^|\n]*=[^|\n]*)?){2}(?:\|[^|\n]*){3}"
 )
 
-_TIME = r"\d[\d\-T:./ +Z]*|Unknown|None|"
 _DURATION = r"[\d\-:.]*|UNLIMITED|Partition_Limit|INVALID"
 _COUNT = r"[\d.]*[KM]?"
-_NAME = r"[^\s|,]*"
 _TRES = r"(?:(?P<key>[\w/:.-]+)=[^,|=]*(?:,(?!$)|$)(?!(?:.*,)?(?P=key)=))*"  # no key twice
 
 # The patterns tell where a row's cells belong when text in it holds the separator.
 USED = {
     "jobid": r"\d+(?:_\d+|_\[[\d,:%\-]*(?:\]|\.\.\.[%\d]*\]?)|\+\d+)?(?:\.[\w+.]+)?",
     "jobidraw": r"\d+(?:\.[\w+.]+)?",
-    "user": _NAME,
-    "uid": _COUNT,
-    "account": _NAME,
-    "partition": r"[^\s|]*",
-    "qos": _NAME,
-    "cluster": _NAME,
+    **dict.fromkeys(["user", "account", "qos", "cluster"], r"[^\s|,]*"),
+    **dict.fromkeys(["partition", "allocgres", "reqgres"], r"[^\s|]*"),
+    **dict.fromkeys(["submit", "eligible", "start", "end"], r"\d[\d\-T:./ +Z]*|Unknown|None|"),
+    **dict.fromkeys(["elapsed", "suspended", "timelimit", "timelimitraw"], _DURATION),
+    **dict.fromkeys(["alloccpus", "ncpus", "reqcpus", "nnodes", "allocnodes", "reqnodes"], _COUNT),
+    **dict.fromkeys(["uid", "elapsedraw"], _COUNT),
+    **dict.fromkeys(["alloctres", "reqtres"], _TRES),
     "state": r"[A-Z_]+(?: by -?\d+)?",
-    "submit": _TIME,
-    "eligible": _TIME,
-    "start": _TIME,
-    "end": _TIME,
-    "elapsed": _DURATION,
-    "elapsedraw": _COUNT,
-    "suspended": _DURATION,
-    "timelimit": _DURATION,
-    "timelimitraw": _DURATION,
-    "alloccpus": _COUNT,
-    "ncpus": _COUNT,
-    "reqcpus": _COUNT,
-    "nnodes": _COUNT,
-    "allocnodes": _COUNT,
-    "reqnodes": _COUNT,
     "reqmem": r"[\d.]*[KMGTP]?[cn?]?",
-    "alloctres": _TRES,
-    "reqtres": _TRES,
-    "allocgres": r"[^\s|]*",
-    "reqgres": r"[^\s|]*",
     "nodelist": r"None assigned|[\w\[\],.\-]*",
 }
-PATTERNS = USED | {
-    "flags": r"[\w,]*",
-    "exitcode": r"\d+:\d+|",
-    "priority": _COUNT,
-    "totalcpu": _DURATION,
-    "gid": _COUNT,
-}
+_UNUSED = {"exitcode": r"\d+:\d+|", "flags": r"[\w,]*", "totalcpu": _DURATION}
+PATTERNS = USED | _UNUSED | dict.fromkeys(["priority", "gid"], _COUNT)
 
 # Slurm escapes nothing, so these may hold a separator or a line break.
 FREE_TEXT = frozenset(
@@ -89,6 +64,5 @@ def check_columns(keys: Collection[str]) -> None:
     if missing == ["Start"] and ("elapsed" in keys or "elapsedraw" in keys):
         return
     if missing:
-        raise InputError(
-            f"a Slurm history needs the column{'s' * (len(missing) > 1)} {', '.join(missing)}; {ADVICE}"
-        )
+        needed = f"the column{'s' * (len(missing) > 1)} {', '.join(missing)}"
+        raise InputError(f"a Slurm history needs {needed}; {ADVICE}")

@@ -23,6 +23,7 @@ MAX_KEYS = 1000  # different ones
 MAX_RECORD_KEYS = 100
 
 _KINDS = ("nodename", "partitionname", "nodeset", "downnodes", "frontendname")
+_TABLES = ("assoc", "qos", "users")  # of sacctmgr
 _PAIR = re.compile(r'(?<!\S)(\w+)[ \t]*=(?:[ \t]*"([^"]*)"|[ \t]*+(?!\w+=)(\S*)|(\S*))')
 
 
@@ -35,9 +36,7 @@ class Site(Struct):
     """All that Slurm says of a cluster, as text."""
 
     settings: dict[str, str] = {}  # by key in lower case
-    records: dict[str, list[Record]] = field(
-        default_factory=lambda: {kind: [] for kind in (*_KINDS, "assoc", "qos", "users")}
-    )
+    records: dict[str, list[Record]] = field(default_factory=lambda: {kind: [] for kind in _KINDS + _TABLES})
     spellings: dict[str, str] = {}  # each key as it was written
     missing_includes: list[str] = []
     from_scontrol: bool = False
@@ -45,34 +44,26 @@ class Site(Struct):
     def spelling(self, key: str) -> str:
         return self.spellings.get(key, key)
 
-    def parameters(self) -> dict[str, str]:
-        items = self.settings.get("schedulerparameters", "").lower().split(",")
-        return dict(item.strip().partition("=")[::2] for item in items)
-
     def with_partitions(self, nodes: dict[str, str]) -> "Site":
         """Return the site with partitions of these nodes, by name, unless it describes its own."""
         made = [Record("", {"partitionname": name, "nodes": names}) for name, names in nodes.items()]
-        return (
-            self
-            if self.records["partitionname"]
-            else replace(self, records=self.records | {"partitionname": made})
-        )
+        return replace(self, records=self.records | {"partitionname": self.records["partitionname"] or made})
 
 
 def add_records(site: Site, text: str, folder: str, source: str = "") -> None:
     """Read slurm.conf, or what scontrol shows. Included files are looked for in `folder`."""
-    from_scontrol = "CPUTot=" in text or "TotalCPUs=" in text
+    from_scontrol = any(mark in text for mark in ("CPUTot=", "TotalCPUs=", "Configuration data as of"))
     site.from_scontrol |= from_scontrol
     _Reader(site, folder, from_scontrol).read(text, source)
     if from_scontrol:
         add_config(site, "\n".join(line for line in text.split("\n") if " = " in line))
 
 
-def add_config(site: Site, text: str) -> None:
+def add_config(site: Site, text: str, source: str = "") -> None:
     """Read `scontrol show config`."""
     pairs = re.findall(r"(?m)^[ \t]*(\w+)[ \t]*=[ \t]*(.*)", text)
     if text.strip() and not pairs:
-        raise InputError("expected the Key = Value lines of `scontrol show config`")
+        raise InputError(f"{source}expected the Key = Value lines of `scontrol show config`")
     for key, value in pairs[:MAX_KEYS]:
         site.spellings.setdefault(key.lower(), key)
         site.settings[key.lower()] = "" if value.strip() == "(null)" else value.strip()
@@ -80,12 +71,9 @@ def add_config(site: Site, text: str) -> None:
 
 class _Reader:
     def __init__(self, site: Site, folder: str, from_scontrol: bool) -> None:
-        self._site = site
-        self._from_scontrol = from_scontrol
-        self._folder = folder
+        self._site, self._folder, self._from_scontrol = site, folder, from_scontrol
         self._defaults: dict[str, dict[str, str]] = {kind: {} for kind in _KINDS}
-        self._includes = 0
-        self._included_characters = 0
+        self._includes = self._included_characters = 0
 
     def read(self, text: str, source: str) -> None:
         for number, line in _scontrol_lines(text) if self._from_scontrol else _conf_lines(text):
@@ -93,13 +81,13 @@ class _Reader:
             if include := re.match(r"include\s+(.+)", line, re.IGNORECASE):
                 self._include(include[1].strip('"'), where)
                 continue
-            pairs = [(match[1], match[2] or match[3] or match[4] or "") for match in _PAIR.finditer(line)]
+            pairs = [(key, "".join(value)) for key, *value in _PAIR.findall(line)]
             if not pairs or not line.startswith(pairs[0][0]):
                 raise InputError(f"{where}: expected Key=Value, not {line[:40]!r}")
             for key, _ in pairs:
                 self._site.spellings.setdefault(key.lower(), key)
             if len(self._site.spellings) > MAX_KEYS:
-                raise InputError(f"{where}: over the limit of {MAX_KEYS:,} different keys")
+                raise _too_many(where, f"{MAX_KEYS:,} different keys")
             self._add(pairs[0][0].lower(), Record(where, {key.lower(): value for key, value in pairs}))
 
     def _add(self, kind: str, record: Record) -> None:
@@ -110,9 +98,7 @@ class _Reader:
         else:
             values = self._defaults[kind] | record.values
             if len(values) > MAX_RECORD_KEYS or len(self._site.records[kind]) == MAX_HOSTS:
-                raise InputError(
-                    f"{record.where}: over the limit of {MAX_HOSTS:,} lines of {MAX_RECORD_KEYS} keys"
-                )
+                raise _too_many(record.where, f"{MAX_HOSTS:,} lines of {MAX_RECORD_KEYS} keys")
             self._site.records[kind].append(Record(record.where, values))
 
     def _include(self, name: str, where: str) -> None:
@@ -125,9 +111,7 @@ class _Reader:
         paths = next(filter(None, found), [])
         self._includes += max(1, len(paths))
         if self._includes > MAX_INCLUDES:
-            raise InputError(
-                f"{where}: over the limit of {MAX_INCLUDES} includes; does a file include itself?"
-            )
+            raise _too_many(where, f"{MAX_INCLUDES} includes; does a file include itself?")
         if not paths:
             self._site.missing_includes.append(name)
         for path in paths:
@@ -135,10 +119,12 @@ class _Reader:
                 text = file.read(MAX_INCLUDED_CHARACTERS + 1)
             self._included_characters += len(text)
             if self._included_characters > MAX_INCLUDED_CHARACTERS:
-                raise InputError(
-                    f"{where}: includes are over the limit of {MAX_INCLUDED_CHARACTERS >> 20} MiB"
-                )
+                raise _too_many(where, f"{MAX_INCLUDED_CHARACTERS >> 20} MiB of includes")
             self.read(text, f"{path}, ")
+
+
+def _too_many(where: str, limit: str) -> InputError:
+    return InputError(f"{where}: over the limit of {limit}")
 
 
 def _matches(pattern: str) -> list[str]:

@@ -146,9 +146,8 @@ def _label(job: _Job) -> str:
     if index := _text(job.array.task_id):
         return f"{array_id}_{index}"
     if tasks.startswith("0x"):
-        tasks = ",".join(
-            str(index) for index, bit in enumerate(reversed(f"{int(tasks, 16):b}")) if bit == "1"
-        )
+        bits = reversed(f"{int(tasks, 16):b}")
+        tasks = ",".join(str(index) for index, bit in enumerate(bits) if bit == "1")
     if "%" not in tasks and (throttle := _text(job.array.limits.max.running.tasks).lstrip("0")):
         tasks += f"%{throttle}"
     return f"{array_id}_[{tasks}]" if job.array.task else array_id

@@ -11,8 +11,9 @@ from xce.config.tables import alike_hosts
 from xce.core.model.config import Config, ProjectTree, QueueConfig
 from xce.core.model.specs import HostSpec
 from xce.slurm import values
+from xce.slurm.accounts import associations, enforces
 from xce.slurm.cluster import SlurmCluster
-from xce.slurm.members import associations, enforces
+from xce.slurm.unmodelled import Unmodelled, of_partition
 from xce.text.wording import listed
 
 
@@ -25,7 +26,7 @@ def for_live_use(cluster: SlurmCluster) -> Cluster:
     return replace(cluster, config=config, notes=notes, unmodelled=unmodelled)
 
 
-def _queue(queue: QueueConfig, cluster: SlurmCluster, unmodelled: dict[str, tuple[str, str]]) -> QueueConfig:
+def _queue(queue: QueueConfig, cluster: SlurmCluster, unmodelled: Unmodelled) -> QueueConfig:
     """Give a queue its default memory and its users. What that settles is taken out of `unmodelled`."""
     site, config = cluster.site, cluster.config
     default = cluster.default_mem.get(queue.name)
@@ -39,7 +40,7 @@ def _queue(queue: QueueConfig, cluster: SlurmCluster, unmodelled: dict[str, tupl
     partition = next(partitions, {})
     groups = tuple(f"@{group}" for group in values.items(partition.get("allowgroups", "")))
     for key, users in (("rootonly", ("root",)), ("allowgroups", groups)):
-        setting = f"{site.spelling(key)}={partition.get(key, '')[:200]} of partition {queue.name}"
+        setting = of_partition(site, partition, key) if key in partition else ""
         if not queue.users and setting in unmodelled:
             del unmodelled[setting]
             queue = replace(queue, users=users)

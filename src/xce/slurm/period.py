@@ -39,9 +39,7 @@ def complete_period(workload: Workload, records: Records) -> tuple[int, int]:
 def note_clock_changes(workload: Workload) -> None:
     """Count the waits that may be an hour off: dates with no zone do not show when the clocks changed."""
     first, last = (_year(workload.jobs[at].submit_ns) for at in (0, -1))
-    nights = [
-        _sunday_ns(year, *change) + 2 * HOUR_NS for year in range(first, last + 2) for change in _CHANGES
-    ]
+    nights = [_sunday_night_ns(year, *change) for year in range(first, last + 2) for change in _CHANGES]
     waits = zip(workload.jobs, workload.real_start_ns or (), strict=False)
     count = sum(
         bisect_right(nights, job.submit_ns - HOUR_NS) < bisect_right(nights, start_ns)
@@ -59,6 +57,6 @@ def _year(moment_ns: int) -> int:
     return datetime.fromtimestamp(moment_ns // SECOND_NS, UTC).year
 
 
-def _sunday_ns(year: int, month: int, day: int) -> int:
+def _sunday_night_ns(year: int, month: int, day: int) -> int:
     first = datetime(year, month, day, tzinfo=UTC)
-    return int(first.timestamp()) * SECOND_NS + (6 - first.weekday()) * DAY_NS
+    return int(first.timestamp()) * SECOND_NS + (6 - first.weekday()) * DAY_NS + 2 * HOUR_NS

@@ -11,9 +11,11 @@ from xce.slurm import values
 from xce.slurm.conf import Site
 from xce.text.units import MAX_DURATION_NS, MINUTE_NS, SECOND_NS
 from xce.text.wording import blaming
+from xce.workloads import cells
 
 MULTIFACTOR = "builtin_multifactor"
-WEIGHTS = {"age": "Age", "fairshare": "Fairshare", "size": "JobSize", "queue": "Partition", "qos": "QOS"}
+_FACTORS = {"age": "age", "fairshare": "fairshare", "size": "jobsize", "queue": "partition", "qos": "qos"}
+WEIGHTS = {ours: f"priorityweight{name}" for ours, name in _FACTORS.items()}
 BACKFILL = {  # each of Slurm's parameters, with the field that it sets and its unit
     "bf_interval": ("interval_ns", SECOND_NS),
     "bf_window": ("window_ns", MINUTE_NS),
@@ -24,25 +26,18 @@ TRES = {"cpu": "slots", "mem": "mem", "gres/gpu": "gpus", "node": "hosts"}
 
 
 def read_policy(site: Site, notes: list[str]) -> Config:
-    given = site.parameters()
-    with blaming("SchedulerParameters"):
-        terms = {
-            field: values.number(given, key) * unit for key, (field, unit) in BACKFILL.items() if key in given
-        }
-    # Slurm takes its default in place of most zeros, and bf_interval=-1 turns the pass off.
-    terms = {
-        field: min(value, MAX_DURATION_NS if "_ns" in field else MAX_BACKFILL_DEPTH)
-        for field, value in terms.items()
-        if value
-    }
+    items = site.settings.get("schedulerparameters", "").lower().split(",")
+    given = dict(item.strip().partition("=")[::2] for item in items)
+    terms = {}
+    for key, (field, unit) in BACKFILL.items():
+        if value := values.number(given, key) * unit:  # Slurm takes its default in place of most zeros
+            terms[field] = min(value, MAX_DURATION_NS if "_ns" in field else MAX_BACKFILL_DEPTH)
     if "builtin" in site.settings.get("schedulertype", "").lower() or given.get("bf_interval") == "-1":
         terms["interval_ns"] = 0
         notes.append("The site has no backfill pass, so `slurm` means its strict pass alone.")
     slurm, resources = SlurmBackfill(**terms), values.licenses(site.settings.get("licenses", ""))
-    config = Config(
-        backfill=Backfill.SLURM, backfill_depth=slurm.max_job_test, slurm=slurm, resources=resources
-    )
-    return _with_priority(config, site, notes)
+    config = Config(backfill=Backfill.SLURM, backfill_depth=slurm.max_job_test, slurm=slurm)
+    return _with_priority(replace(config, resources=resources), site, notes)
 
 
 def _with_priority(config: Config, site: Site, notes: list[str]) -> Config:
@@ -52,23 +47,21 @@ def _with_priority(config: Config, site: Site, notes: list[str]) -> Config:
         with blaming(key):
             return values.duration_ns(settings.get(key.lower(), default))
 
-    weights = {
-        ours: values.number(settings, f"priorityweight{name.lower()}") for ours, name in WEIGHTS.items()
-    }
+    weights = {ours: values.number(settings, key) for ours, key in WEIGHTS.items()}
     by_tres = values.parse_tres(settings.get("priorityweighttres", ""))
-    weights |= {TRES[name]: values.number(by_tres, name) for name in by_tres if name in TRES}
+    with blaming("PriorityWeightTRES"):
+        weights |= {TRES[name]: cells.number(by_tres[name], 1) for name in by_tres if name in TRES}
     if not any(weights.values()):
         return config
     if "basic" in settings.get("prioritytype", "").lower():
         notes.append("PriorityWeight settings have no effect, since PriorityType is priority/basic.")
         return config
+    classic = re.search("no_fair_tree|depth_oblivious", settings.get("priorityflags", "").lower())
     parameters = weights | {
         "max_age": f"{duration_ns('PriorityMaxAge', '7-0') // SECOND_NS or 1}s",
         "period": f"{duration_ns('PriorityCalcPeriod', '5') // SECOND_NS or 1}s",
         "favor_small": settings.get("priorityfavorsmall", "").lower() in ("yes", "true", "1"),
-        "algorithm": "classic"
-        if re.search("(?i)no_fair_tree|depth_oblivious", settings.get("priorityflags", ""))
-        else "fair_tree",
+        "algorithm": "classic" if classic else "fair_tree",
         "dampening": max(1, values.number(settings, "fairsharedampeningfactor")),
     }
     return replace(

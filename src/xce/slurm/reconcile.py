@@ -3,11 +3,9 @@
 This is judged once, on the cluster as it was given. A change to it may still turn jobs away.
 """
 
-from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
-from itertools import islice
 
 from msgspec.structs import replace
 
@@ -19,7 +17,7 @@ from xce.core.model.events import HostPush
 from xce.core.model.specs import JobSpec
 from xce.pickers.registry import built_in_registry
 from xce.slurm.cluster import SlurmCluster
-from xce.slurm.inference import peak
+from xce.slurm.inference import Use, peak
 from xce.slurm.values import host_names
 from xce.text.units import SECOND_NS
 from xce.workloads.fit import fit_names, project_of
@@ -32,6 +30,7 @@ _TRACKING = (
 )
 _EXTENDED = "its limit is over the maximum: taken to have been extended by an operator as it started"
 _SHARED_MEMORY = "jobs really shared nodes that could not hold their memory, so the site does not allocate it"
+_FORBIDDEN = "ran although the cluster, as it is described, would not let it: does without "
 _EXCEPTION = "exception"  # a queue or QOS with no rules
 _SAMPLE = 20_000  # jobs
 
@@ -62,9 +61,7 @@ def reconciled(workload: Workload, cluster: Cluster) -> Workload:
         fewer, fields, why = judge.relaxed(job.queue, job.qos, project, needs)
         if why and judge.slots_of(nodes) >= job.slots:  # else this is not its own cluster
             requests[row], jobs[row] = fewer, replace(jobs[row], **fields)
-            assumed[
-                f"ran although the cluster, as it is described, would not let it: does without {why}"
-            ] += 1
+            assumed[_FORBIDDEN + why] += 1
     if any(host.resources.get("gpus") for host in own.hosts) and not any(needs.gpus for needs in requests):
         assumed[_TRACKING] = 0
     changes = {"jobs": jobs, "requests": requests, "extended_ns": extended_ns, "assumptions": dict(assumed)}
@@ -76,17 +73,16 @@ def _shared_memory(workload: Workload, cluster: Cluster) -> bool:
     site = cluster.site if isinstance(cluster, SlurmCluster) else None
     if not site or not site.from_scontrol or "selecttypeparameters" in site.settings:
         return False
-    runs: defaultdict[str, array[int]] = defaultdict(lambda: array("q"))
+    uses: defaultdict[str, list[Use]] = defaultdict(list)
     columns = workload.jobs, workload.requests, workload.nodes, workload.real_start_ns, workload.run_ns
-    for job, needs, nodes, start_ns, run_ns in islice(
-        zip(*(each or () for each in columns), strict=False), _SAMPLE
-    ):
+    sample = zip(*((column or [])[:_SAMPLE] for column in columns), strict=False)
+    for job, needs, nodes, start_ns, run_ns in sample:
         if start_ns >= 0:
-            runs[nodes].extend((start_ns, start_ns + run_ns - SECOND_NS, job.slots, needs.mem_mib, 0))
+            uses[nodes].append((start_ns, start_ns + run_ns - SECOND_NS, job.slots, needs.mem_mib, 0))
     for host in cluster.hosts:
-        if own := runs.get(host.name):
-            slots, mem_mib, _ = peak([own])
-            if slots <= host.slots and max(own[3::5]) <= host.resources.get("mem", mem_mib) < mem_mib:
+        if own := uses.get(host.name):
+            (slots, mem_mib, _), largest_mib = peak(own), max(use[3] for use in own)
+            if slots <= host.slots and largest_mib <= host.resources.get("mem", mem_mib) < mem_mib:
                 return True
     return False
 
@@ -102,13 +98,8 @@ class _Judge:
         self.limited_project = cache(self._limited_project)
         queues = tuple(replace(queue, job_pick_plugin="") for queue in config.queues)
         qos = {each.name: each for each in (QosConfig(_EXCEPTION), *config.qos)}
-        plain = replace(
-            config,
-            job_pick_plugin=Config().job_pick_plugin,
-            pickers={},
-            queues=queues,
-            qos=tuple(qos.values()),
-        )
+        plain = replace(config, job_pick_plugin=Config().job_pick_plugin, pickers={})
+        plain = replace(plain, queues=queues, qos=tuple(qos.values()))
         self._core = Core(built_in_registry(), config=plain.with_queue(QueueConfig(_EXCEPTION)))
         self._core.push_events([HostPush(cluster.hosts)])
 
@@ -121,9 +112,8 @@ class _Judge:
         """Return a job's project, or "" if no limit is on that, so that most jobs are judged together."""
         project = project_of(self._config, project, user)
         rules = self._tree.lineage(project)
-        return project * any(
-            each.max or each.max_per_user or each.max_per_job or each.max_time_ns for each in rules
-        )
+        limited = any(each.max or each.max_per_user or each.max_per_job or each.max_time_ns for each in rules)
+        return project if limited else ""
 
     def _most_ns(self, queues: str, qos: str, project: str) -> int:
         config = self._config

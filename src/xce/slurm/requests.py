@@ -76,7 +76,8 @@ def job_size(texts: tuple[str, ...], chosen: frozenset[tuple[str, str]]) -> Size
     select = _select(row.constraints.strip() or options.get("constraint", ""), options, hosts, doubts)
     span, shared = 0 if anywhere else hosts, _licenses(tres, options)
     needs = Needs(slots, least, span, uneven, exclusive, mem_mib, per_slot, gpus, model, select, shared)
-    return Size(held, _count(given.get("billing")) or held, needs, needs.resreq(), tuple(doubts))
+    billing = values.count(given.get("billing", ""), MAX_AMOUNT) or held
+    return Size(held, billing, needs, needs.resreq(), tuple(doubts))
 
 
 def _count(*texts: str | None) -> int:

@@ -81,7 +81,7 @@ def _jobcomp_rows(lines: Iterable[str]) -> Rows:
 
 def _separated_rows(lines: Iterable[str], header: Header) -> Rows:
     layout = _Layout(header)
-    width, checked, fits = len(header.names), layout.checked, lru_cache(1000)(layout.fits)
+    width, checked, fits = len(header.names), layout.checked, layout.fits
     begun: list[str] = []  # a row that a line break has interrupted
     begun_at = 0
     for number, cells in slurm_rows(lines, header):
@@ -132,11 +132,8 @@ def _fixed_width_rows(lines: Iterable[str], header: Header) -> Rows:
 
 class _Layout:
     def __init__(self, header: Header) -> None:
-        self._keys = header.keys
-        self._separator = header.separator
-        self._patterns = [
-            re.compile(PATTERNS[key], re.IGNORECASE) if key in PATTERNS else None for key in self._keys
-        ]
+        self._keys, self._separator = header.keys, header.separator
+        self.fits = lru_cache(10_000)(self._fits)
         self.free_text = [column for column, key in enumerate(self._keys) if key in FREE_TEXT]
         lists = [column for column, key in enumerate(self._keys) if key in LISTS or key.startswith("tres")]
         self._elastic = set(self.free_text + (lists if header.separator == "," else []))
@@ -186,6 +183,6 @@ class _Layout:
             f"so it is cut short or damaged, or they are misnamed; mend or remove it, or {ADVICE}"
         )
 
-    def fits(self, column: int, text: str) -> bool:
-        pattern = self._patterns[column]
-        return pattern is None or (len(text) < 1 << 16 and pattern.fullmatch(text.strip()) is not None)
+    def _fits(self, column: int, text: str) -> bool:
+        pattern = PATTERNS.get(self._keys[column])
+        return not pattern or (len(text) < 1 << 16 and bool(re.fullmatch(f"(?i:{pattern})", text.strip())))

@@ -46,9 +46,8 @@ def _merged(before: Any, after: Any, present: Any) -> Any:
         changed = (key for key in after if before.get(key) != after[key])
         return kept | {key: _merged(before.get(key), after[key], present.get(key)) for key in changed}
     if isinstance(after, tuple) and all(hasattr(each, "name") for each in (*before, *after, *present)):
-        return tuple(
-            _merged(*({each.name: each for each in side} for side in (before, after, present))).values()
-        )
+        by_name = ({each.name: each for each in side} for side in (before, after, present))
+        return tuple(_merged(*by_name).values())
     if isinstance(after, str) and after.startswith("{"):  # a picker's parameters
         return json.dumps(_merged(*map(json.loads, (before, after, present))), sort_keys=True)
     return after

@@ -7,16 +7,15 @@ from xce.slurm.conf import Site
 from xce.slurm.policy import BACKFILL
 
 Unmodelled = dict[str, tuple[str, str]]  # as in `Cluster`
+ALL = ("", "")  # the jobs that a setting of the whole cluster touches
 
 _OFF = ("", "0", "0 min", "no", "none", "off", "n/a", "all", "unlimited", "infinite", "(null)")
 _TRES = r"((cpu|mem|node|gres/gpu)=[^,]*,?)*"
 
 # Each key, and the values with which it changes nothing or is modelled.
 SETTINGS = {
-    **dict.fromkeys(
-        ["defcpupergpu", "defmempergpu", "jobsubmitplugins", "maxmempercpu", "maxmempernode"], ""
-    ),
-    **dict.fromkeys(["overtimelimit", "priorityusageresetperiod", "priorityweightassoc"], ""),
+    **dict.fromkeys(["defcpupergpu", "defmempergpu", "maxmempercpu", "maxmempernode", "overtimelimit"], ""),
+    **dict.fromkeys(["jobsubmitplugins", "priorityusageresetperiod", "priorityweightassoc"], ""),
     "completewait": "0 sec",
     "preempttype": r"preempt/(none|partition_prio|qos)",
     "priorityflags": "no_fair_tree|fair_tree",
@@ -31,9 +30,8 @@ PARTITION_KEYS = {
     **dict.fromkeys(["allowgroups", "defcpupergpu", "defmempergpu", "maxcpuspernode", "maxmempercpu"], ""),
     **dict.fromkeys(["maxmempernode", "exclusiveuser", "gracetime", "lln", "overtimelimit", "reqresv"], ""),
     **dict.fromkeys(["oversubscribe", "shared"], "exclusive"),
-    "denyaccounts": "",
+    **dict.fromkeys(["denyaccounts", "rootonly"], ""),
     "minnodes": "1",
-    "rootonly": "",
     "state": "up",
     "tresbillingweights": r"((cpu|mem|gres/gpu)=[^,]*,?)*",
 }
@@ -47,24 +45,22 @@ def list_unmodelled(site: Site) -> Unmodelled:
     parameters = values.items(settings.get("schedulerparameters", ""))
     found += [each[:200] for each in parameters if each.partition("=")[0].lower() not in MODELLED_PARAMETERS]
     nodes = {key for record in site.records["nodename"] for key in _in_effect(record.values, _NODE_KEYS)}
-    found += [
-        "Gres other than gpu" if key == "gres" else f"{site.spelling(key)} of nodes" for key in sorted(nodes)
-    ]
-    unmodelled = dict.fromkeys(found + ["DownNodes"] * bool(site.records["downnodes"]), ("", ""))
+    for key in sorted(nodes):
+        found.append("Gres other than gpu" if key == "gres" else f"{site.spelling(key)} of nodes")
+    unmodelled = dict.fromkeys(found + ["DownNodes"] * bool(site.records["downnodes"]), ALL)
     by_tier = "partition_prio" in settings.get("preempttype", "").lower()
-    for record in site.records["partitionname"]:
-        partition = {"preemptmode": settings.get("preemptmode", "")} | record.values
-        name = partition["partitionname"]
-        for key in _in_effect(
-            partition, PARTITION_KEYS | ({"preemptmode": ".*requeue.*"} if by_tier else {})
-        ):
-            unmodelled[f"{site.spelling(key)}={partition[key][:200]} of partition {name}"] = "queue", name
+    harmless = PARTITION_KEYS | ({"preemptmode": ".*requeue.*"} if by_tier else {})
+    for _, row in site.records["partitionname"]:
+        partition = {"preemptmode": settings.get("preemptmode", "")} | row
+        for key in _in_effect(partition, harmless):
+            unmodelled[of_partition(site, partition, key)] = "queue", row["partitionname"]
     return unmodelled
 
 
+def of_partition(site: Site, partition: dict[str, str], key: str) -> str:
+    return f"{site.spelling(key)}={partition[key][:200]} of partition {partition['partitionname']}"
+
+
 def _in_effect(record: dict[str, str], harmless: dict[str, str]) -> list[str]:
-    return [
-        key
-        for key, value in record.items()
-        if key in harmless and value.lower() not in _OFF and not re.fullmatch(harmless[key], value.lower())
-    ]
+    given = {key: value.lower() for key, value in record.items() if key in harmless}
+    return [key for key, text in given.items() if text not in _OFF and not re.fullmatch(harmless[key], text)]

@@ -7,6 +7,7 @@ from xce.config.hostnames import expand_hosts
 from xce.core.model.specs import BUILT_IN_RESOURCES, MAX_SLOTS
 from xce.errors import InputError
 from xce.text.units import DAY_NS, HOUR_NS, MAX_AMOUNT, MAX_DURATION_NS, MINUTE_NS, SECOND_NS
+from xce.text.wording import blaming
 from xce.workloads import cells
 
 _NO_LIMIT = cells.MISSING | {"unlimited", "infinite", "invalid", "partition_limit", "partition+", "-1"}
@@ -45,14 +46,14 @@ def duration_ns(text: str, bare_unit_ns: int = MINUTE_NS) -> int:
     return min(total_ns, MAX_DURATION_NS)
 
 
-def count(text: str) -> int:
+def count(text: str, most: int = MAX_SLOTS) -> int:
     """Read a number of CPUs or nodes, where `2K` is 2,048. An empty cell is 0."""
     plain = text.strip().upper()
     if plain.isdecimal() and len(plain) < 9:
         return int(plain)
     if plain.endswith("K"):
-        return min(cells.number(plain[:-1], 1024), MAX_SLOTS)
-    return cells.integer(text, 0, MAX_SLOTS) if plain else 0
+        return min(cells.number(plain[:-1], 1024), most)
+    return cells.integer(text, 0, most) if plain else 0
 
 
 @cells.memo
@@ -141,5 +142,6 @@ def number(record: dict[str, str], *keys: str, default: int = 0) -> int:
     """Return the first of these keys that is set."""
     for key in keys:
         if record.get(key, "").upper() not in ("", "UNLIMITED", "INFINITE", "N/A", "-1"):
-            return cells.integer(record[key], 0, MAX_AMOUNT)
+            with blaming(key):
+                return cells.integer(record[key], 0, MAX_AMOUNT)
     return default

@@ -68,10 +68,9 @@ def default_memory(shares: Sequence[HostGrant], env: Mapping[str, str]) -> dict[
     if not shares[0].mem_mib or any(name.startswith("SLURM_MEM_PER_") for name in env):
         return {}
     each = shares[0].mem_mib // shares[0].slots
-    is_by_slot = all(share.mem_mib == each * share.slots for share in shares)
-    return (
-        named(MEM_PER_CPU=each) if is_by_slot else named(MEM_PER_NODE=min(share.mem_mib for share in shares))
-    )
+    if all(share.mem_mib == each * share.slots for share in shares):
+        return named(MEM_PER_CPU=each)
+    return named(MEM_PER_NODE=min(share.mem_mib for share in shares))
 
 
 def on_host(share: HostGrant) -> dict[str, str]:

@@ -5,7 +5,7 @@ A job that asks for more than a described host has is left alone: that it cannot
 """
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from operator import attrgetter, itemgetter
 
@@ -14,14 +14,14 @@ from msgspec.structs import replace
 from xce.config.cluster import Cluster
 from xce.config.tables import MAX_QUEUES
 from xce.core.model.config import Config, ProjectTree, QosConfig, QueueConfig, Reservation
-from xce.core.model.events import ConfigUpdate, HostClose, HostLoss, JobUpdate
+from xce.core.model.events import ConfigUpdate, Event, HostClose, HostLoss, JobUpdate
 from xce.core.model.specs import JobSpec
 from xce.core.resreq import Resreq, parse_resreq
 from xce.errors import InputError
 from xce.recording.roster import updated_config
 from xce.text.units import MAX_DURATION_NS
 from xce.text.wording import listed
-from xce.workloads.overrides import Overrides, Reshape
+from xce.workloads.overrides import Overrides, Reshape, outage_events
 from xce.workloads.period import pinned
 from xce.workloads.requests import ONE_POOL, RequestFitter, is_pool
 from xce.workloads.workload import Workload
@@ -120,18 +120,13 @@ def _fit_events(workload: Workload, cluster: Cluster, changes: Sequence[Reshape]
     return fitted
 
 
-def _closings(cluster: Cluster) -> Iterator[tuple[int, HostClose]]:
-    """Yield the events of a cluster's own outages. A host opens once the last of those on it has ended."""
-    names = {host.name for host in cluster.hosts}
-    spans = Counter[str]()
-    edges = [
-        (at_ns, at_ns == one.end_ns, one) for one in cluster.outages for at_ns in (one.start_ns, one.end_ns)
-    ]
-    for at_ns, ends, outage in sorted(edges, key=itemgetter(0, 1)):
-        for name in filter(names.__contains__, outage.hosts):
-            spans[name] += -1 if ends else 1
-            if spans[name] == (not ends):
-                yield at_ns, HostClose(name, not ends)
+def _closings(cluster: Cluster) -> Iterator[tuple[int, Event]]:
+    spans: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
+    for outage in cluster.outages:
+        for name in outage.hosts:
+            spans[name].append((outage.start_ns, outage.end_ns))
+    for host in cluster.hosts:
+        yield from outage_events(host, spans[host.name], lost=False)
 
 
 def _fit_pool(workload: Workload, shared: Collection[str]) -> Workload:
@@ -186,9 +181,7 @@ def _fit_slurm(workload: Workload, cluster: Cluster) -> tuple[Workload, Cluster]
     config, requests = cluster.config, workload.requests or []
     fitter = RequestFitter(cluster, any(needs.gpus % (needs.hosts or 1) for needs in set(requests)))
     # A history shows the limit that a job had, so one with none did not have its queue's default.
-    unlimited = {
-        queue.name: queue.max_time_ns or MAX_DURATION_NS for queue in config.queues if queue.default_time_ns
-    }
+    unlimited = {one.name: one.max_time_ns or MAX_DURATION_NS for one in config.queues if one.default_time_ns}
     has_own = any("/" in name for name in config.projects)
     jobs, assumed = [], Counter[str]()
     for job, needs in zip(workload.jobs, requests, strict=True):
@@ -212,26 +205,19 @@ def _count_unmodelled(cluster: Cluster, jobs: list[JobSpec]) -> dict[str, int]:
     if set(cluster.unmodelled.values()) - {("", "")}:
         tree = ProjectTree(cluster.config)
         for (queues, qos, project, user), count in Counter(map(_SCOPES, jobs)).items():
-            scopes = {("queue", name) for name in queues.split(",")} | {
-                ("qos", qos),
-                ("project", f"{project}/{user}"),
-            }
-            touched.update(
-                dict.fromkeys(scopes | {("project", each.name) for each in tree.lineage(project)}, count)
-            )
-    return {
-        f"not modelled: {text}" + " (no job)" * (not touched[scope]): touched[scope]
-        for text, scope in cluster.unmodelled.items()
-    }
+            scopes = {("qos", qos), ("project", f"{project}/{user}")}
+            scopes.update(("queue", name) for name in queues.split(","))
+            scopes.update(("project", each.name) for each in tree.lineage(project))
+            touched.update(dict.fromkeys(scopes, count))
+    counts = ((text, touched[scope]) for text, scope in cluster.unmodelled.items())
+    return {f"not modelled: {text}{'' if count else ' (no job)'}": count for text, count in counts}
 
 
 def _reservations(workload: Workload, cluster: Cluster) -> tuple[Reservation, ...]:
     """Return the cluster's own, and those of the history that are on hosts which it has."""
     names = {host.name for host in cluster.hosts}
-    found = {
-        each.name: each for each in workload.reservations if not each.hosts or names.intersection(each.hosts)
-    }
-    return tuple((found | {each.name: each for each in cluster.config.reservations}).values())
+    past = (each for each in workload.reservations if not each.hosts or names.intersection(each.hosts))
+    return tuple({each.name: each for each in (*past, *cluster.config.reservations)}.values())
 
 
 def _with_usage(config: Config, usage: dict[str, dict[str, int]]) -> Config:
@@ -248,8 +234,7 @@ def _with_usage(config: Config, usage: dict[str, dict[str, int]]) -> Config:
 
 
 def _rewrite(workload: Workload, note: str, resreq_of: Callable[[JobSpec], str]) -> Workload:
-    jobs = list(workload.jobs)
-    changed = 0
+    jobs, changed = list(workload.jobs), 0
     for row, job in enumerate(jobs):
         if (resreq := resreq_of(job)) != job.resreq:
             jobs[row] = replace(job, resreq=resreq)

@@ -23,12 +23,13 @@ from xce.text.units import SECOND_NS, parse_size
 from xce.text.wording import blaming, did_you_mean
 from xce.workloads import cells
 from xce.workloads.source import Header, Rows, column_key, quoted_rows
-from xce.workloads.workload import CUT_AT_LIMIT, MAX_ID, POOL, Workload, check_size
+from xce.workloads.workload import CUT_AT_LIMIT, MAX_ID, PARENT_SKIPPED, PARENTS, POOL, Workload, check_size
 
 REQUIRED = ("job_id", "submit", "runtime")
 
 _NUMBER = re.compile(r"\s*([0-9]{1,18})(?:\.0+)?\s*")
 _SUMS = ("total", "totals", "grand total")
+_LEFT_OUT = ("time", "begin", "hold", "rerunnable")  # options; the first two have fields of a `_Row`
 _BATCH_ROWS = 2048
 _MOMENTS = ("submit", "begin", "start")
 _SECONDS = (*_MOMENTS, "runtime", "time_limit")
@@ -47,7 +48,7 @@ class _Row(Struct, gc=False):
     after_any: tuple[str, ...] = ()
     after_fail: tuple[str, ...] = ()
     array: Array | None = None
-    outcome: JobState = JobState.DONE
+    outcome: JobState | None = None  # unless it is done
     start: int = -1
 
 
@@ -64,8 +65,8 @@ def _time_limit_ns(text: str) -> int:
     return 0 if text.lower() in ("inf", "infinite", "unlimited") else max(0, cells.duration_ns(text))
 
 
-def _outcome(text: str) -> JobState:
-    outcomes = {"done": JobState.DONE, "completed": JobState.DONE, "failed": JobState.FAILED}
+def _outcome(text: str) -> JobState | None:
+    outcomes = {"done": None, "completed": None, "failed": JobState.FAILED}
     if (word := text.strip().lower()) not in outcomes:
         raise InputError(f"{word[:40]!r} is not an outcome; write done or failed")
     return outcomes[word]
@@ -78,33 +79,25 @@ def _flag(text: str) -> bool:
 
 
 def _reader(kind: range | str) -> Callable[[str], Any]:
-    return (
-        partial(cells.integer, least=kind[0], most=kind[-1])
-        if isinstance(kind, range)
-        else _KINDS.get(kind, _flag)
-    )
+    return partial(cells.integer, least=kind[0], most=kind[-1]) if isinstance(kind, range) else _KINDS[kind]
 
 
 _KINDS: dict[str, Callable[[str], Any]] = {
     "name": cells.name,
     "text": lambda text: text.replace("\N{NO-BREAK SPACE}", " "),
     "size": parse_size,
+    "flag": _flag,
 }
-_OPTIONS = {one.name: one for one in OPTIONS if isinstance(one.kind, range) or one.kind in _KINDS}
-_OPTIONS |= {one.name: one for one in OPTIONS if one.name == "exclusive"}
+_OPTIONS = {one.name: one for one in OPTIONS if one.name not in _LEFT_OUT}
 COLUMNS: dict[str, Callable[[str], Any]] = {name: _reader(one.kind) for name, one in _OPTIONS.items()} | {
     "job_id": _label,
     "user": cells.name,
-    "submit": cells.moment_ns,
+    **dict.fromkeys(_MOMENTS, cells.moment_ns),
     "runtime": cells.duration_ns,
     "time_limit": _time_limit_ns,
-    "begin": cells.moment_ns,
-    "after": _labels,
-    "after_any": _labels,
-    "after_fail": _labels,
+    **dict.fromkeys(PARENTS, _labels),
     "array": parse_array,
     "outcome": _outcome,
-    "start": cells.moment_ns,
 }
 COLUMN_OF_KEY = {column_key(column): column for column in COLUMNS}
 _DEFAULTS = dict(islice(asdict(_Row()).items(), 2, None))
@@ -123,10 +116,10 @@ def read_csv(lines: Iterable[str], header: Header) -> Workload:
         if row.runtime <= 0:
             continue
         try:
-            blank, job_id, limit_ns = blanks(row.options), ids[row.job_id], row.time_limit
             job = replace(
-                blank, id=job_id, submit_ns=row.submit, user=row.user, limit_ns=limit_ns, begin_ns=row.begin
-            )
+                blanks(row.options), id=ids[row.job_id], submit_ns=row.submit, user=row.user,
+                limit_ns=row.time_limit, begin_ns=row.begin,
+            )  # fmt: skip
             if row.after or row.after_any or row.after_fail:
                 job = _with_parents(job, row, ids, assumptions)
         except InputError as error:
@@ -134,10 +127,8 @@ def read_csv(lines: Iterable[str], header: Header) -> Workload:
         if 0 < job.limit_ns < row.runtime:
             assumptions[CUT_AT_LIMIT] += _size(row)
         if row.array:
-            tasks = _task_labels(row)
-            jobs += [
-                replace(job, id=ids[task], array_id=job.id, throttle=row.array.throttle) for task in tasks
-            ]
+            tasks, throttle = _task_labels(row), row.array.throttle
+            jobs += [replace(job, id=ids[task], array_id=job.id, throttle=throttle) for task in tasks]
             origins += [row] * len(tasks)
             labels += tasks
         else:
@@ -150,11 +141,7 @@ def read_csv(lines: Iterable[str], header: Header) -> Workload:
         run_ns=[row.runtime for row in origins],
         labels=labels if labelled else None,
         real_start_ns=[row.start for row in origins] if any(row.start >= 0 for row in origins) else None,
-        outcomes={
-            job.id: row.outcome
-            for job, row in zip(jobs, origins, strict=True)
-            if row.outcome != JobState.DONE
-        },
+        outcomes={job.id: row.outcome for job, row in zip(jobs, origins, strict=True) if row.outcome},
         skipped={"no run time": skipped} if skipped else {},
         assumptions=dict(assumptions),
         hosts=(HostSpec(POOL, widest),),
@@ -166,10 +153,8 @@ def _check_columns(header: Header) -> dict[str, int]:
     """Refuse a header that lacks or repeats a column, and return a note for each one that is not used."""
     present = [COLUMN_OF_KEY[key] for key in header.keys if key in COLUMN_OF_KEY]
     if missing := [column for column in REQUIRED if column not in present]:
-        raise InputError(
-            f"line {header.line_number}: no column named {' or '.join(missing)}; "
-            "a CSV workload needs job_id, submit and runtime"
-        )
+        needs = "a CSV workload needs job_id, submit and runtime"
+        raise InputError(f"line {header.line_number}: no column named {' or '.join(missing)}; {needs}")
     if repeated := [column for column, count in Counter(present).items() if count > 1]:
         raise InputError(f"line {header.line_number}: two columns are named {repeated[0]}; remove one")
     notes = {}
@@ -183,32 +168,24 @@ def _check_columns(header: Header) -> dict[str, int]:
 def _read_rows(lines: Iterable[str], header: Header, assumptions: Counter[str]) -> list[_Row]:
     """Read a batch of rows at a time, column by column, which is several times as fast as cell by cell."""
     doubts = cells.Doubts(header.separator)
-    columns = [
-        _Column(COLUMN_OF_KEY[key], at, doubts) for at, key in enumerate(header.keys) if key in COLUMN_OF_KEY
-    ]
-    least = 1 + max(column.position for column in columns if column.name in REQUIRED)
+    places = {COLUMN_OF_KEY[key]: at for at, key in enumerate(header.keys) if key in COLUMN_OF_KEY}
+    columns = {name: _Column(name, doubts) for name in places}
+    least = 1 + max(places[name] for name in REQUIRED)
     numbered = _full_rows(lines, header, least, assumptions)
     rows: list[_Row] = []
     tasks = 0
     while batch := list(islice(numbered, _BATCH_ROWS)):
         numbers, records = zip(*batch, strict=True)
         texts = list(zip(*records, strict=False))
-        values = {column.name: column.read(texts[column.position], numbers) for column in columns}
-        for column in columns:
-            if column.name == "slots" and None in values["slots"]:
-                vague = (
-                    text.strip() for text in texts[column.position] if text.strip().lower() in cells.MISSING
-                )
-                assumptions.update(
-                    f"slots is {text!r}, which is no number: taken as 1" for text in vague if text
-                )
+        values = {name: columns[name].read(texts[at], numbers) for name, at in places.items()}
+        if None in values.get("slots", ()):
+            vague = (text for text in map(str.strip, texts[places["slots"]]) if text.lower() in cells.MISSING)
+            assumptions.update(f"slots is {text!r}, which is no number: taken as 1" for text in vague if text)
         options = zip(*(values.get(name) or repeat(None) for name in _OPTIONS), strict=False)
         fields = (values.get(name) or repeat(default) for name, default in _DEFAULTS.items())
         for row in map(_Row, numbers, options, *fields):
             if row.job_id.lower() in _SUMS:
-                raise InputError(
-                    f"line {row.line_number} looks like a row of totals; remove it, or rename the job"
-                )
+                raise InputError(f"line {row.line_number} looks like a row of totals; remove or rename it")
             if not row.job_id or row.submit < 0:
                 raise InputError(f"line {row.line_number}: every job needs a job_id and a submit time")
             rows.append(row)
@@ -239,10 +216,8 @@ def _full_rows(lines: Iterable[str], header: Header, least: int, assumptions: Co
 
 
 class _Column:
-    def __init__(self, name: str, position: int, doubts: cells.Doubts) -> None:
-        self.name = name
-        self.position = position
-        self._doubts = doubts
+    def __init__(self, name: str, doubts: cells.Doubts) -> None:
+        self._name, self._doubts = name, doubts
         self._value: Callable[[str], Any] = cells.memo(self._parse)
         if name in _MOMENTS:
             self._value = cells.by_the_hour(self._value)
@@ -252,27 +227,27 @@ class _Column:
             return self._whole_numbers(texts) or list(map(self._value, texts))
         except InputError:
             for number, text in zip(numbers, texts, strict=True):
-                with blaming(f"line {number}, {self.name}"):
+                with blaming(f"line {number}, {self._name}"):
                     self._value(text)
             raise
 
     def _whole_numbers(self, texts: Sequence[str]) -> list[Any]:
         """Convert ids or seconds at once if all are plain digits. The extremes are checked for the rest."""
-        digits = "".join(texts) if self.name == "job_id" or self.name in _SECONDS else ""
+        digits = "".join(texts) if self._name == "job_id" or self._name in _SECONDS else ""
         if not (digits.isascii() and digits.isdigit() and all(texts) and max(map(len, texts)) <= 18):
             return []
         values = list(map(int, texts))
         for extreme in (min(values), max(values)):
             self._value(str(extreme))
-        return list(map(str, values)) if self.name == "job_id" else [value * SECOND_NS for value in values]
+        return list(map(str, values)) if self._name == "job_id" else [value * SECOND_NS for value in values]
 
     def _parse(self, text: str) -> Any:
-        if COLUMNS[self.name] in (_label, cells.name):
-            return COLUMNS[self.name](text)
+        if COLUMNS[self._name] in (_label, cells.name):
+            return COLUMNS[self._name](text)
         if (plain := text.strip()).lower() in cells.MISSING:
-            return _DEFAULTS.get(self.name)
-        self._doubts.see(plain, is_moment=self.name == "submit")
-        return COLUMNS[self.name](plain)
+            return _DEFAULTS.get(self._name)
+        self._doubts.see(plain, is_moment=self._name == "submit")
+        return COLUMNS[self._name](plain)
 
 
 def _size(row: _Row) -> int:
@@ -295,9 +270,7 @@ def _assign_ids(rows: list[_Row]) -> tuple[dict[str, int], bool]:
     for row in rows:
         for label in (row.job_id, *_task_labels(row)) if row.array else (row.job_id,):
             if label in ids:
-                raise InputError(
-                    f"line {row.line_number}: another job is called {label!r}; give each its own job_id"
-                )
+                raise InputError(f"line {row.line_number}: another job is called {label!r}; rename one")
             ids[label] = 0 if row.runtime <= 0 else int(label) if keep else len(ids) + 1
     return ids, not keep
 
@@ -308,9 +281,8 @@ def _with_parents(job: JobSpec, row: _Row, ids: dict[str, int], assumptions: Cou
         if label == row.job_id or label not in ids:
             raise InputError(f"the job waits for {label!r}, which is no other job of this file")
     if not all(ids[label] for label in labels):
-        assumptions["depends on a job that is skipped: does not wait for it"] += _size(row)
-    kinds = ("after", "after_any", "after_fail")
-    return replace(job, **{kind: tuple(filter(None, map(ids.get, getattr(row, kind)))) for kind in kinds})
+        assumptions[PARENT_SKIPPED] += _size(row)
+    return replace(job, **{kind: tuple(filter(None, map(ids.get, getattr(row, kind)))) for kind in PARENTS})
 
 
 def _blank_spec(values: tuple[Any, ...]) -> JobSpec:

@@ -4,11 +4,13 @@ A setting is made again on each config of the history. A host that was given ano
 still has its outages. One that was added, removed, closed or opened ignores the history's news of it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from xce.config.cluster import Cluster
+from xce.config.windows import join_spans
 from xce.core.model.events import ConfigUpdate, Event, HostClose, HostLoss, HostPush
+from xce.core.model.specs import HostSpec
 from xce.errors import InputError
 from xce.recording.roster import updated_config
 
@@ -67,6 +69,13 @@ class Overrides:
                     cluster = change(cluster)
             self.config = cluster.config
         return None if self.config == before else ConfigUpdate(self.config)
+
+
+def outage_events(host: HostSpec, spans: list[tuple[int, int]], lost: bool) -> Iterator[tuple[int, Event]]:
+    """Yield the events by which a host is lost, or else closed, during these spans."""
+    for start_ns, end_ns in join_spans(spans):
+        yield start_ns, HostLoss(host.name) if lost else HostClose(host.name)
+        yield end_ns, HostPush((host,)) if lost else HostClose(host.name, False)
 
 
 def open_outages(events: Iterable[Event]) -> list[HostClose | HostLoss]:

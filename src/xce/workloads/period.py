@@ -1,5 +1,6 @@
 """The period that figures cover. Jobs that had started before it do so again, when and where they did."""
 
+import time
 from bisect import bisect_left
 from heapq import heappop, heappush
 from operator import attrgetter, itemgetter
@@ -11,11 +12,14 @@ from xce.core.model.events import HostClose, HostLoss, HostPush
 from xce.core.model.specs import HostGrant, HostSpec, JobSpec, RunningJob
 from xce.core.resreq import parse_resreq
 from xce.errors import InputError
-from xce.text.units import MAX_DURATION_NS
+from xce.text.units import MAX_DURATION_NS, SECOND_NS, format_duration
 from xce.text.wording import blaming
 from xce.workloads import cells
 from xce.workloads.overrides import open_outages
 from xce.workloads.workload import Workload
+
+_AS_IT_RAN = "started before the period: runs when and where it did, and is in no figure of waits"
+_PLACED_ANEW = "started before the period, on hosts that have no room for it here: is placed anew"
 
 
 class _Room:
@@ -42,9 +46,9 @@ def narrowed(workload: Workload, begin: str = "", end: str = "") -> Workload:
     first_ns = max(first_ns, moment_in(workload, "--from", begin)) if begin else first_ns
     last_ns = min(last_ns, moment_in(workload, "--to", end)) if end else last_ns
     if not any(first_ns <= job.submit_ns < last_ns for job in workload.jobs):
-        raise InputError(
-            "no job was submitted between --from and --to, in the time that the history is complete for"
-        )
+        first_ns = max(workload.period_ns[0], workload.jobs[0].submit_ns)
+        ends = (_shown(at_ns) for at_ns in (first_ns, workload.jobs[-1].submit_ns))
+        raise InputError(f"no job was submitted between --from and --to; they are from {' to '.join(ends)}")
     return replace(workload, period_ns=(first_ns, last_ns))
 
 
@@ -53,6 +57,11 @@ def moment_in(workload: Workload, option: str, text: str) -> int:
     with blaming(option):
         at_ns = cells.moment_ns(text)
     return at_ns + origin_ns * (at_ns <= MAX_DURATION_NS < origin_ns)
+
+
+def _shown(at_ns: int) -> str:
+    is_date = at_ns > MAX_DURATION_NS
+    return time.strftime("%F %R", time.gmtime(at_ns // SECOND_NS)) if is_date else format_duration(at_ns)
 
 
 def before(workload: Workload, end_ns: int) -> Workload:
@@ -89,22 +98,15 @@ def pinned(workload: Workload, hosts: tuple[HostSpec, ...]) -> Workload:
                 rooms[grant.host].shift(grant, -1)
     events = sorted(workload.events, key=itemgetter(0))
     past = [event for at_ns, event in events if at_ns < begin_ns]
-    lasting = [
-        *open_outages(past),
-        *(each for each in past if not isinstance(each, HostClose | HostLoss | HostPush)),
-    ]
-    notes = {
-        "started before the period: runs when and where it did, and is in no figure of waits": len(running),
-        "started before the period, on hosts that have no room for it here: is placed anew": len(early)
-        - len(running),
-    }
+    others = [each for each in past if not isinstance(each, HostClose | HostLoss | HostPush)]
+    notes = {_AS_IT_RAN: len(running), _PLACED_ANEW: len(early) - len(running)}
     return replace(
         workload,
         jobs=jobs,
         arrival_ns=arrival_ns,
         running=running,
         overran_ns=overran_ns,
-        events=[(begin_ns, event) for event in lasting] + events[len(past) :],
+        events=[(begin_ns, event) for event in (*open_outages(past), *others)] + events[len(past) :],
         assumptions=workload.assumptions | {note: count for note, count in notes.items() if count},
     )
 
@@ -112,25 +114,19 @@ def pinned(workload: Workload, hosts: tuple[HostSpec, ...]) -> Workload:
 def _grants(job: JobSpec, nodes: str, rooms: dict[str, _Room]) -> tuple[HostGrant, ...]:
     """Split a job over its hosts as evenly as they allow. The history does not say how Slurm did."""
     try:
-        chosen = (
-            [rooms[name] for name in dict.fromkeys(expand_hosts(nodes))]
-            if len(rooms) > 1
-            else [*rooms.values()]
-        )
+        chosen = [rooms[name] for name in (expand_hosts(nodes) if len(rooms) > 1 else rooms)]
     except (InputError, KeyError):
         return ()
     resreq = parse_resreq(job.resreq)
     usages = {usage.name: usage for usage in resreq.rusage}
     gpus = usages["gpus"].amount if "gpus" in usages else 0
-    grants, left = [], job.slots
-    for count, room in zip(
-        range(len(chosen), 0, -1), sorted(chosen, key=lambda room: room.slots), strict=True
-    ):
-        slots = min(room.slots, left // count if count > 1 else left)
+    mem, left = usages.get("mem"), job.slots
+    grants: list[HostGrant] = []
+    for room in sorted(chosen, key=attrgetter("slots")):
+        slots = min(room.slots, left // (len(chosen) - len(grants)))
         if slots < 1 or len(room.gpus) < gpus:
             return ()
         left -= slots
-        mem = usages.get("mem")
         mem_mib = min(room.mem_mib, mem.amount * (slots if mem.per_slot else 1)) if mem else 0
         if resreq.exclusive:
             grants.append(HostGrant(room.name, room.slots, room.mem_mib, tuple(sorted(room.gpus))))

@@ -17,7 +17,7 @@ from xce.recording.reader import Recording
 from xce.recording.roster import TrackedJob
 from xce.text.units import SECOND_NS
 from xce.workloads.overrides import Overrides, open_outages
-from xce.workloads.workload import Workload, submission_order
+from xce.workloads.workload import PARENT_SKIPPED, PARENTS, Workload, submission_order
 
 _DONE = JobState.DONE
 
@@ -100,11 +100,9 @@ def _without(workload: Workload, ids: set[int], assumptions: Counter[str]) -> Wo
     gone = jobs_and_arrays(workload.jobs) - jobs_and_arrays(kept.jobs)
     for row, job in enumerate(kept.jobs):
         if not gone.isdisjoint(job.after + job.after_any + job.after_fail):
-            assumptions["depends on a job that is skipped: does not wait for it"] += 1
-            kinds = ("after", "after_any", "after_fail")
-            kept.jobs[row] = replace(
-                job, **{kind: tuple(sorted(set(getattr(job, kind)) - gone)) for kind in kinds}
-            )
+            assumptions[PARENT_SKIPPED] += 1
+            parents = {kind: tuple(sorted(set(getattr(job, kind)) - gone)) for kind in PARENTS}
+            kept.jobs[row] = replace(job, **parents)
     return kept
 
 

@@ -21,14 +21,13 @@ class RequestFitter:
     that one of its hosts must have had, and all jobs take theirs from a total for the cluster as well."""
 
     def __init__(self, cluster: Cluster, uneven_gpus: bool = False) -> None:
-        hosts, self._cluster = cluster.hosts, cluster
+        hosts = cluster.hosts
         gpus = [host.resources.get("gpus", 0) for host in hosts]
-        self.resources = cluster.config.resources | (
-            {GPUS_IN_ALL: sum(gpus)} if uneven_gpus and any(gpus) else {}
-        )
+        total = {GPUS_IN_ALL: sum(gpus)} if uneven_gpus and any(gpus) else {}
+        self.resources = cluster.config.resources | total
         self.fit = cache(self._fit)
-        self._most_gpus = max(gpus, default=0)
-        self._pool = is_pool(hosts)
+        self._default_mem, self._default_queue = cluster.default_mem, cluster.config.queues[0].name
+        self._most_gpus, self._pool = max(gpus, default=0), is_pool(hosts)
         self._memory = any("mem" in host.resources for host in hosts)
         self._features = any(host.attributes for host in hosts)
         self._models = any(gpu.model for host in hosts for gpu in host.gpus)
@@ -45,9 +44,7 @@ class RequestFitter:
         if needs.gpus and GPUS_IN_ALL in self.resources:
             shared += ((GPUS_IN_ALL, needs.gpus),)
         needs = replace(needs, shared=shared)
-        default = self._cluster.default_mem.get(
-            queue.partition(",")[0] or self._cluster.config.queues[0].name
-        )
+        default = self._default_mem.get(queue.partition(",")[0] or self._default_queue)
         if needs.mem_mib == DEFAULT_MEM and default and self._memory:
             needs = replace(needs, mem_mib=default.mem_mib, per_slot=default.per_slot)
             notes.append("no memory request: takes the default")

@@ -27,6 +27,7 @@ JOB_IDS = frozenset(["jobid", "jobidraw"])
 
 _BLOCK = 1 << 18
 _SEARCHED_LINES = 50
+_PACKED = ("PK\3\4", "BZh91AY", "\udcfd7zXZ", "(\udcb5/\udcfd")  # zip, bzip2, xz and zstd
 
 Rows = Iterator[tuple[int, list[str]]]  # each with the number of its line
 
@@ -48,7 +49,8 @@ class Source:
         self._text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
         self._characters = 0
         self.head = self._read()  # enough of the start to tell formats apart
-        self.is_text = "\0" not in self.head[:512]
+        self.is_packed = self.head.startswith(_PACKED) or "\0ustar" in self.head[:512]
+        self.is_text = "\0" not in self.head[:512] and not self.is_packed
 
     def blocks(self) -> Iterator[list[str]]:
         """Yield the lines, without their ends, many at a time."""

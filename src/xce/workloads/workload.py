@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import compress, count
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -19,6 +20,8 @@ MAX_RANGE_TASKS = 2_000_000  # jobs written as ranges of tasks, which cost the f
 MAX_ID = 1 << 53
 DEFAULT_MEM = -1  # as the memory of a job: it names none, and takes its queue's default
 CUT_AT_LIMIT = "ran past the time limit: cut at the limit"
+PARENT_SKIPPED = "depends on a job that is skipped: does not wait for it"
+PARENTS = ("after", "after_any", "after_fail")  # the fields of a job that name others
 
 _COLUMNS = ("jobs", "run_ns", "labels", "real_start_ns", "arrival_ns", "requests", "nodes")
 
@@ -37,6 +40,10 @@ class Needs(Struct, frozen=True, gc=False, cache_hash=True):
     gpu_model: str = ""
     select: str = ""
     shared: tuple[tuple[str, int], ...] = ()  # resources of the whole cluster
+
+    def mem_for(self, slots: int) -> int:
+        """Return its memory on a host where it has so many slots."""
+        return max(self.mem_mib, 0) * (slots if self.per_slot else 1)
 
     def resreq(self) -> str:
         span = ["any" if not self.hosts else f"hosts={self.hosts}"] * (self.hosts != 1 or self.exclusive)
@@ -102,11 +109,8 @@ class Workload(Struct):
         if self.period_ns == (0, NEVER) and not self.never_ran:
             return set()
         begin_ns, end_ns = self.period_ns
-        return {
-            row
-            for row, job in enumerate(self.jobs)
-            if not begin_ns <= job.submit_ns < end_ns or job.id in self.never_ran
-        }
+        outside = (not begin_ns <= job.submit_ns < end_ns or job.id in self.never_ran for job in self.jobs)
+        return set(compress(count(), outside))
 
     def real_gpus(self) -> dict[int, int]:
         """Return by id how many GPUs each job really had, where the history says."""
