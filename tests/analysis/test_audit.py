@@ -103,7 +103,7 @@ def in_turns(user, first_id, at_once, since=0):
     return [job(first_id + at, since, start, start + H, 1, user=user) for at, start in enumerate(starts)]
 
 
-def test_a_ceiling_is_proposed_with_its_evidence_and_then_explains_the_waits(site):
+def test_a_limit_is_proposed_with_its_evidence_and_then_explains_the_waits(site):
     found = audit(*site(in_turns("ann", 1, 2)))
     [finding] = found.findings
     assert finding.value == "queues.normal.max_per_user.jobs=2"
@@ -158,6 +158,11 @@ def test_a_jobs_story_names_who_was_in_its_way(site):
     for label, words in [("2", "ask about one of 2_7"), ("9", "there is no job '9'")]:
         with pytest.raises(InputError, match=words):
             audit_job(workload, label, cluster)
+
+
+def test_a_story_names_hosts_as_slurm_takes_them(xce_audit, save):
+    save("\n".join([HEADER, job(1, 0, 60, H, 8, "a,b")]))
+    assert "started on a,b\n" in xce_audit("input", 1).stdout
 
 
 def test_a_story_marks_a_cause_that_is_only_proposed(site):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tests.replay.recordings import job, record
 from xce.analysis import compare, grid, load_workload, simulate
+from xce.analysis.answers import idle_changes
 from xce.analysis.judging import trust_in
 from xce.analysis.noise import jittered, range_of, usual_runs
 from xce.core.model.events import JobStateChange, JobUpdate
@@ -138,6 +139,17 @@ def test_a_setting_that_can_have_no_effect_is_warned_of(workload_of, xce_simulat
     (tmp_path / "site.toml").write_text(queues + '[hosts."n,m"]\nslots = 1')
     warned = xce_simulate("jobs.csv", "--cluster", "site.toml", "--set", setting, "--runs", 1).stderr
     assert words in warned and bool(words) == bool(warned)
+
+
+@pytest.mark.parametrize(("key", "idle"), [("user.ann", []), ("account.lab", []), ("user.bob", ["lab/bob"])])
+def test_a_limit_on_a_slurm_user_is_idle_only_if_it_reaches_no_job(tmp_path, here, key, idle):
+    (tmp_path / "slurm.conf").write_text(SLURM_CONF + "AccountingStorageEnforce=limits\n")
+    (tmp_path / "assoc.txt").write_text("Account|User|Par Name\nlab||root\nlab|ann|\nlab|bob|\n")
+    row = "1|ann|lab|1900000000|1900000000|1900000060|1|COMPLETED"
+    (tmp_path / "sacct.txt").write_text(f"JobID|User|Account|Submit|Start|End|AllocCPUS|State\n{row}\n")
+    workload = load_workload(tmp_path)
+    comparison = compare(workload, grid(workload, settings=[f"{key}.MaxJobs=3"]), executor=here, runs=1)
+    assert [line.split()[6].rstrip(",") for line in idle_changes(comparison)] == idle
 
 
 def test_one_setting_is_set_against_the_site_and_gpu_jobs_have_their_own_figures(

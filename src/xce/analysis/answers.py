@@ -10,6 +10,7 @@ from xce.analysis.wording import duration, factor, group_name, moment, roughly, 
 from xce.core.model.config import ProjectTree
 from xce.text.units import counted
 from xce.text.wording import listed
+from xce.workloads.fit import project_of
 
 _NAMED = 4
 _CLAIMS = {"cluster": "the cluster as a whole", "queue": "queues", "user": "users", "job": "single jobs"}
@@ -168,9 +169,11 @@ def _idle_changes(result: Result) -> Iterator[str]:
         if (rules, config.projects.get(name)) != (before.rules.get(name), origin.config.projects.get(name))
     ]
     if changed:
-        named = {job.project for job in jobs} | {queue.project_name for queue in config.queues}
-        named |= {project.name for project in config.project_rules if project.default_for}
+        named = {project_of(config, job.project, job.user) for job in jobs}
+        named |= {project for project, _ in result.schedule.admitted.values()}
+        named |= {queue.project_name for queue in config.queues}
         in_use = {project.name for name in named for project in tree.lineage(name)}
+        # A limit on each user of a Slurm account makes a subproject for each, and some may have no job.
         for name in changed:
-            if name not in in_use:
+            if name not in in_use and ("/" not in name or in_use.isdisjoint(changed)):
                 yield f"no job is in the project {name}, so setting it changes nothing"

@@ -32,7 +32,6 @@ MAX_JOBS_IN_ALL = 100_000_000  # every variant's times are kept, at about 100 by
 MIN_LOAD, MAX_LOAD = 0.01, 1000.0
 OVER_LIMIT = ("refuse", "split")
 AS_IT_RAN, AS_IT_IS, UNSET = "as it ran", "as it is", "without the settings"
-_NEW_HOSTS = r"""\s*hosts\.(?:"[^"]+"|[^.=]+)\s*=\s*\{"""
 _NAMING = r"(?:queues|qos|projects)\."
 
 OwnPicker = Callable[..., Any] | Picker  # a key function, a `Picker` subclass or an instance of one
@@ -109,8 +108,7 @@ def grid(
             change = partial(_changed, slots=pool, picker=name, backfill=backfill)
             sets = (partial(_with_setting, setting=setting) for setting in chosen)
             changes = () if cluster_name else (change, *sets)
-            start = _without_stand_in(workload, base, cluster_name, chosen)
-            cluster, load = change(start, settings=chosen), _checked_load(load)
+            cluster, load = change(base, settings=chosen), _checked_load(load)
             variant = Variant("", cluster, origin, cluster_name, chosen, load, delay_ns, own, changes, split)
             if chosen and origin.hosts and (cluster_name or not workload.flat):
                 unset = replace(variant, cluster=change(base), settings=(), changes=changes[:1])
@@ -207,7 +205,8 @@ def _origins(workload: Workload, sources: Clusters, note: str) -> dict[str, Clus
     for name, cluster in origins.items():
         if not cluster.hosts:
             notes = (*cluster.notes, note) if note else cluster.notes
-            origins[name] = replace(cluster, hosts=workload.hosts, notes=notes)
+            stand_in = note if is_pool(workload.hosts) and (name or workload.cluster_note) else None
+            origins[name] = replace(cluster, hosts=workload.hosts, notes=notes, stand_in=stand_in)
     return origins
 
 
@@ -216,16 +215,6 @@ def _with_names(workload: Workload, cluster: Cluster) -> Cluster:
     fitted, cluster = fit_names(replace(workload, events=[]), cluster)
     added = [note for note in fitted.assumptions if note not in workload.assumptions]
     return replace(cluster, notes=(*cluster.notes, *added))
-
-
-def _without_stand_in(workload: Workload, cluster: Cluster, name: str, settings: Sequence[str]) -> Cluster:
-    """Hosts that a setting describes take the place of a pool that only stood in for the unknown ones."""
-    stands_in = cluster.hosts is workload.hosts and is_pool(cluster.hosts) and (name or workload.cluster_note)
-    if not (stands_in and any(re.match(_NEW_HOSTS, setting) for setting in settings)):
-        return cluster
-    return replace(
-        cluster, hosts=(), notes=tuple(note for note in cluster.notes if note != workload.cluster_note)
-    )
 
 
 def _changed(
@@ -241,7 +230,7 @@ def _changed(
             raise InputError(f"a pool has from 1 to {MAX_SLOTS:,} slots, not {slots}")
         queues = tuple(replace(one, hosts=()) for one in cluster.config.queues)
         config = replace(cluster.config, queues=queues)
-        cluster = replace(cluster, config=config, hosts=(HostSpec(POOL, slots),))
+        cluster = replace(cluster, config=config, hosts=(HostSpec(POOL, slots),), stand_in=None)
     for setting in settings:
         cluster = _with_setting(cluster, setting)
         for key, value in chosen.items():

@@ -1,4 +1,4 @@
 """Why the jobs of a real history waited: `history` is what happened, and `probe` asks the core about it.
 
-`ceilings`, `gaps` and `habits` propose causes for what the core cannot explain, and `inquiry` tries them.
+`limits`, `outages` and `habits` propose causes for what the core cannot explain, and `inquiry` tries them.
 """

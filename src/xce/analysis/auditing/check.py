@@ -1,6 +1,6 @@
 """Whether proposed causes make a simulation truer, on jobs that had no part in finding them."""
 
-from itertools import compress
+from itertools import compress, count
 from math import fsum
 
 from msgspec import Struct
@@ -93,7 +93,6 @@ def _later_part(inquiry: Inquiry, since_ns: int) -> Workload:
     runs = zip(workload.real_start_ns or (), workload.run_ns, strict=True)
     recent = [start_ns < 0 or start_ns + run_ns >= oldest_ns for start_ns, run_ns in runs]
     parents = {each for job in compress(jobs, recent) for each in job.after + job.after_any + job.after_fail}
-    rows = [
-        row for row, job in enumerate(jobs) if recent[row] or job.id in parents or job.array_id in parents
-    ]
+    needed = [recent[row] or job.id in parents or job.array_id in parents for row, job in enumerate(jobs)]
+    rows = list(compress(count(), needed))
     return replace(workload.subset(rows), period_ns=(since_ns, workload.period_ns[1]))

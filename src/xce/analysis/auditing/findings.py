@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from xce.analysis.auditing.survey import Sighting
+from xce.analysis.auditing.survey import MissedStart
 from xce.config.keys import path_of
 
 KINDS = ("limit", "maintenance", "outage", "delay", "preemption")
@@ -28,11 +28,11 @@ class Finding(Struct, frozen=True):
         return self.value.partition("=")[0]
 
 
-class Lead(Struct, frozen=True):
+class Proposal(Struct, frozen=True):
     """A finding that is still to be tried, and the waiting that it should explain."""
 
     finding: Finding
-    sightings: Sequence[Sighting] = ()
+    missed: Sequence[MissedStart] = ()
 
 
 def setting(path: Iterable[str], value: object) -> str:
@@ -44,20 +44,20 @@ def setting(path: Iterable[str], value: object) -> str:
     return f"{reduce(path_of, path)}={text}"
 
 
-def between(sightings: Sequence[Sighting], from_ns: int, to_ns: int) -> Sequence[Sighting]:
-    first, last = (bisect_left(sightings, at_ns, key=attrgetter("at_ns")) for at_ns in (from_ns, to_ns))
-    return sightings[first:last]
+def between(missed: Sequence[MissedStart], from_ns: int, to_ns: int) -> Sequence[MissedStart]:
+    first, last = (bisect_left(missed, at_ns, key=attrgetter("at_ns")) for at_ns in (from_ns, to_ns))
+    return missed[first:last]
 
 
-def count_jobs(sightings: Iterable[Sighting]) -> int:
-    return len({each.wait.row for each in sightings})
+def count_jobs(missed: Iterable[MissedStart]) -> int:
+    return len({each.wait.row for each in missed})
 
 
-def moments_of(sightings: Iterable[Sighting]) -> set[tuple[int, int]]:
-    """Return what tells these sightings from others, in any survey."""
-    return {(each.at_ns, each.wait.row) for each in sightings}
+def moments_of(missed: Iterable[MissedStart]) -> set[tuple[int, int]]:
+    """Return what tells these missed starts from others, in any survey."""
+    return {(each.at_ns, each.wait.row) for each in missed}
 
 
-def without(sightings: Sequence[Sighting], explained: Iterable[Sighting]) -> list[Sighting]:
+def without(missed: Sequence[MissedStart], explained: Iterable[MissedStart]) -> list[MissedStart]:
     gone = moments_of(explained)
-    return [each for each in sightings if (each.at_ns, each.wait.row) not in gone]
+    return [each for each in missed if (each.at_ns, each.wait.row) not in gone]

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
 
-from xce.analysis.auditing.findings import Finding, Lead, setting
+from xce.analysis.auditing.findings import Finding, Proposal, setting
 from xce.analysis.auditing.history import History
 from xce.text.units import MINUTE_NS, SECOND_NS, format_duration
 
@@ -16,7 +16,7 @@ _LONGEST_DELAY_NS = 10 * MINUTE_NS
 _LEAST_DELAY = 0.02  # of the mean wait; a shorter one changes no answer
 
 
-def preemptions(history: History, until_ns: int) -> Iterator[Lead]:
+def preemptions(history: History, until_ns: int) -> Iterator[Proposal]:
     """Yield who preempts whom: by QOS, or where that tells too few of the pairs apart, by queue."""
     config = history.config
     if any(qos.preempts for qos in config.qos) or any(queue.preempts for queue in config.queues):
@@ -30,9 +30,8 @@ def preemptions(history: History, until_ns: int) -> Iterator[Lead]:
             takers += [stay for stay in stays[at : at + 1] if stay.start_ns - victim.end_ns <= _HANDOVER_NS]
         for field, counts in pairs.items():
             loser = getattr(victim.job, field)
-            counts.update(
-                {(getattr(each.job, field), loser) for each in takers} - {(loser, loser), ("", loser)}
-            )
+            winners = {getattr(each.job, field) for each in takers} - {loser, ""}
+            counts.update((winner, loser) for winner in winners)
     field = "qos" if 2 * pairs["qos"].total() >= pairs["queue"].total() else "queue"
     losses = Counter(getattr(victim.job, field) for victim in victims)
     found: dict[str, dict[str, int]] = {}
@@ -42,19 +41,14 @@ def preemptions(history: History, until_ns: int) -> Iterator[Lead]:
     kind, noun = ("qos", "QOS") if field == "qos" else ("queues", "Queue")
     for winner, losers in found.items():
         count = sum(losers.values())
-        yield Lead(
-            Finding(
-                "preemption",
-                f"{noun} {winner} preempts {', '.join(losers)}",
-                f"{count:,} times, its job was the next on a host where theirs had just been preempted.",
-                "--set",
-                setting((kind, winner, "preempts"), list(losers)),
-                {"key": f"{kind}.{winner}.preempts", "preempts": list(losers), "victims": count},
-            )
-        )
+        claim = f"{noun} {winner} preempts {', '.join(losers)}"
+        evidence = f"{count:,} times, its job was the next on a host where theirs had just been preempted."
+        value = setting((kind, winner, "preempts"), list(losers))
+        facts = {"key": f"{kind}.{winner}.preempts", "preempts": list(losers), "victims": count}
+        yield Proposal(Finding("preemption", claim, evidence, "--set", value, facts))
 
 
-def delay(history: History, until_ns: int) -> Iterator[Lead]:
+def delay(history: History, until_ns: int) -> Iterator[Proposal]:
     """Yield how late most jobs started, after their own arrival or the last end on their hosts."""
     ends = {name: sorted(stay.end_ns for stay in stays) for name, stays in history.by_host.items()}
     lags = []
@@ -71,14 +65,10 @@ def delay(history: History, until_ns: int) -> Iterator[Lead]:
     low_ns, usual_ns, high_ns = (lags[len(lags) * quarter // 4] for quarter in (1, 2, 3))
     matters = usual_ns >= _LEAST_DELAY * history.waited_ns / len(history.measured)
     if matters and usual_ns <= _LONGEST_DELAY_NS and low_ns > usual_ns // 4:
-        yield Lead(
-            Finding(
-                "delay",
-                f"A dispatch delay of {format_duration(usual_ns)}",
-                "That is the median time to a job's start from its arrival, or from the last end on its "
-                f"hosts. Half took from {format_duration(low_ns)} to {format_duration(high_ns)}.",
-                "--start-delay",
-                f"{usual_ns / SECOND_NS:g}s",
-                {"delay_s": usual_ns / SECOND_NS, "starts": len(lags)},
-            )
+        claim, delay_s = f"A dispatch delay of {format_duration(usual_ns)}", usual_ns / SECOND_NS
+        evidence = (
+            "That is the median time to a job's start from its arrival, or from the last end on its "
+            f"hosts. Half took from {format_duration(low_ns)} to {format_duration(high_ns)}."
         )
+        facts = {"delay_s": delay_s, "starts": len(lags)}
+        yield Proposal(Finding("delay", claim, evidence, "--start-delay", f"{delay_s:g}s", facts))

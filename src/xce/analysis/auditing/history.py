@@ -16,6 +16,8 @@ from xce.errors import InputError
 from xce.slurm.values import host_names
 from xce.workloads.workload import LostRun, Workload
 
+_Run = tuple[int, int, str, LostRun | None]  # its start, its end, its hosts, and whether it was cut short
+
 
 class History:
     """The stays and the waits of a fitted workload, each in order of their starts."""
@@ -74,46 +76,38 @@ class History:
             if parents := job.after + job.after_any + job.after_fail:
                 begin_ns = max(job.begin_ns, *(ended_ns.get(parent, 0) for parent in parents))
                 job = replace(job, after=(), after_any=(), after_fail=(), begin_ns=begin_ns)
-            runs: list[tuple[int, int, str, LostRun | None]] = [
-                (run.start_ns, run.end_ns, run.nodes, run) for run in workload.lost_runs.get(job.id, ())
-            ]
+            lost = workload.lost_runs.get(job.id, ())
+            runs: list[_Run] = [(run.start_ns, run.end_ns, run.nodes, run) for run in lost]
             if starts[row] >= 0:
                 nodes = workload.nodes[row] if workload.nodes else ""
                 runs.append((starts[row], ended_ns[job.id], nodes, None))
             since_ns, requeued = job.submit_ns, False
-            for start_ns, end_ns, nodes, lost in runs:
-                stay = self._stay(row, job, max(start_ns, since_ns), end_ns, nodes, lost)
-                self.stays.append(stay)
+            for run in runs:
+                self.stays.append(stay := self._stay(row, job, run, since_ns))
                 self.waits.append(Wait(row, job, since_ns, stay.start_ns, stay, requeued))
-                if lost:
-                    since_ns, requeued = max(end_ns, since_ns), True
+                if stay.lost:
+                    since_ns, requeued = max(stay.lost.end_ns, since_ns), True
                     job = replace(job, begin_ns=since_ns + workload.requeue_delay_ns)
             if starts[row] < 0 and since_ns < ended_ns.get(job.id, 0) < NEVER:
                 self.waits.append(Wait(row, job, since_ns, ended_ns[job.id], None, requeued))
 
-    def _stay(
-        self, row: int, job: JobSpec, start_ns: int, end_ns: int, nodes: str, lost: LostRun | None
-    ) -> Stay:
+    def _stay(self, row: int, job: JobSpec, run: _Run, since_ns: int) -> Stay:
+        start_ns, end_ns, nodes, lost = run
         hosts, named = self._hosts_of(nodes)
         if 0 < len(hosts) < named:
             self.notes["ran in part on hosts that the cluster lacks: holds only the others"] += 1
         if "," in job.queue or not job.queue:
-            queues = [self._queues[name] for name in job.queue.split(",") if name] or [
-                *self._queues.values()
-            ][:1]
-            fitting = (
-                one for one in queues if not one.hosts or all(host.name in one.hosts for host in hosts)
-            )
+            names = job.queue.split(",") if job.queue else [self.config.queues[0].name]
+            queues, held = [self._queues[name] for name in names if name], {host.name for host in hosts}
+            fitting = (one for one in queues if not one.hosts or held.issubset(one.hosts))
             job = replace(job, queue=next(fitting, queues[0]).name)
         if job.id in self.workload.extended_ns:
             job = replace(job, limit_ns=self.workload.extended_ns[job.id])
         each, more = divmod(job.slots, named)
-        whole = parse_resreq(job.resreq).exclusive or "exclusive" in self._queues[job.queue].resreq
-        slots = [
-            host.slots if whole else min(max(each + (at < more), 1), host.slots)
-            for at, host in enumerate(hosts)
-        ]
-        return Stay(row, job, start_ns, max(start_ns, end_ns), hosts, slots, lost)
+        slots = [host.slots for host in hosts]
+        if not (parse_resreq(job.resreq).exclusive or "exclusive" in self._queues[job.queue].resreq):
+            slots = [min(each + (at < more) or 1, most) for at, most in enumerate(slots)]
+        return Stay(row, job, max(since_ns, start_ns), max(since_ns, start_ns, end_ns), hosts, slots, lost)
 
     def _known_hosts(self, nodes: str) -> tuple[tuple[HostSpec, ...], int]:
         """Return the hosts of a range that the cluster has, and how many it names."""

@@ -1,16 +1,15 @@
 """The search for causes: propose some, ask the core again under them, and go on while that shows more."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import count
 from os import fspath
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from xce.analysis.auditing import gaps, habits
-from xce.analysis.auditing.ceilings import Ceilings
-from xce.analysis.auditing.findings import KINDS, Finding, Lead, between, moments_of, without
+from xce.analysis.auditing import habits, outages
+from xce.analysis.auditing.findings import KINDS, Finding, Proposal, between, moments_of, without
 from xce.analysis.auditing.history import History
+from xce.analysis.auditing.limits import Limits
 from xce.analysis.auditing.probe import Probe
 from xce.analysis.auditing.survey import Survey, survey
 from xce.analysis.comparison import FilePath, as_simulated
@@ -27,12 +26,6 @@ _ROUNDS = 5
 _PROOF = 0.25  # of the waiting that suggested a cause, which must be explained under it
 
 Progress = Callable[[float], None]
-
-
-class Outcome(NamedTuple):
-    findings: list[Finding]
-    before: Survey
-    after: Survey  # under the findings
 
 
 class Inquiry:
@@ -58,7 +51,7 @@ class Inquiry:
         self._whole = replace(self.workload, period_ns=(0, NEVER))
         self.history = History(*fit_workload(self._whole, variant.cluster), workload.period_ns)
         self._given = replace(variant, cluster=fit_names(self._whole, variant.cluster)[1], changes=())
-        self._ceilings = Ceilings(self.history)
+        self._limits = Limits(self.history)
         self._surveys: dict[frozenset[str], Survey] = {}  # by the findings that they were made under
 
     def variant(self, findings: Sequence[Finding] = ()) -> Variant:
@@ -73,48 +66,48 @@ class Inquiry:
     def probe(self, findings: Sequence[Finding] = ()) -> Probe:
         return Probe(self.history, self._whole, self.variant(findings), self.plugins)
 
-    def search(self, until_ns: int, progress: Progress) -> Outcome:
-        """Find the causes that the history shows before this moment."""
+    def search(self, until_ns: int, progress: Progress) -> tuple[list[Finding], Survey, Survey]:
+        """Return the causes that the history shows before this moment, and surveys without and with them."""
         rounds = count()
 
-        def asked(leads: list[Lead]) -> Survey:
-            done = next(rounds)
-            findings = [lead.finding for lead in leads]
+        def asked(proposals: list[Proposal]) -> Survey:
+            done, findings = next(rounds), [one.finding for one in proposals]
             return self._survey(findings, until_ns, lambda part: progress(1 - 0.6 ** (done + part)))
 
         before = after = asked([])
-        leads = list(habits.preemptions(self.history, until_ns))
-        leads += () if self._given.start_delay_ns else habits.delay(self.history, until_ns)
+        proposed = list(habits.preemptions(self.history, until_ns))
+        proposed += () if self._given.start_delay_ns else habits.delay(self.history, until_ns)
         tried = 0
         for _ in range(_ROUNDS):
-            known = {lead.finding.key for lead in leads}
-            fresh = [lead for lead in self._leads(after, len(leads) > tried) if lead.finding.key not in known]
-            leads += sorted(fresh, key=_importance)[: MAX_FINDINGS - len(leads)]
-            if len(leads) == tried:
+            known = {one.finding.key for one in proposed}
+            fresh = self._propose(after, untried=len(proposed) > tried)
+            proposed += [one for one in fresh if one.finding.key not in known][: MAX_FINDINGS - len(proposed)]
+            if len(proposed) == tried:
                 break
-            after, tried = asked(leads), len(leads)
+            after, tried = asked(proposed), len(proposed)
         # Jobs that wait as inexplicably under a cause were not waiting because of it.
-        left = moments_of(after.sightings)
-        kept = [one for one in leads if len(moments_of(one.sightings) - left) >= _PROOF * len(one.sightings)]
-        if len(kept) < len(leads):
+        left = moments_of(after.missed)
+        kept = [one for one in proposed if len(moments_of(one.missed) - left) >= _PROOF * len(one.missed)]
+        if len(kept) < len(proposed):
             after = asked(kept)
-        return Outcome([lead.finding for lead in sorted(kept, key=_importance)], before, after)
+        return [one.finding for one in sorted(kept, key=_importance)], before, after
 
     def _survey(self, findings: list[Finding], until_ns: int, progress: Progress) -> Survey:
         key = frozenset(finding.value for finding in findings)
         made = self._surveys.get(key)
         if made is None or made.until_ns < until_ns:
             made = self._surveys[key] = survey(self.history, self.probe(findings), until_ns, progress)
-        return replace(made, until_ns=until_ns, sightings=between(made.sightings, 0, until_ns))
+        return replace(made, until_ns=until_ns, missed=between(made.missed, 0, until_ns))
 
-    def _leads(self, survey: Survey, untried: bool) -> Iterator[Lead]:
+    def _propose(self, survey: Survey, untried: bool) -> list[Proposal]:
         """A limit or a maintenance leaves many hosts idle, so single hosts are judged only after those."""
-        ceilings = list(self._ceilings.leads(survey))
-        rest = without(survey.sightings, (each for lead in ceilings for each in lead.sightings))
-        broad = [*ceilings, *gaps.stalls(self.history, survey, rest)]
-        enough = broad or untried or self.history.hosts_guessed
-        yield from broad if enough else gaps.idle_hosts(self.history, survey, rest)
+        found = list(self._limits.proposals(survey))
+        rest = without(survey.missed, (each for one in found for each in one.missed))
+        found += outages.stalls(self.history, survey, rest)
+        if not (found or untried or self.history.hosts_guessed):
+            found += outages.idle_hosts(self.history, survey, rest)
+        return sorted(found, key=_importance)
 
 
-def _importance(lead: Lead) -> tuple[int, int]:
-    return KINDS.index(lead.finding.kind), -len(lead.sightings)
+def _importance(proposal: Proposal) -> tuple[int, int]:
+    return KINDS.index(proposal.finding.kind), -len(proposal.missed)

@@ -6,6 +6,7 @@ from math import inf
 from typing import Any
 
 from msgspec import Struct, to_builtins
+from msgspec.structs import asdict
 
 from xce.analysis import wording
 from xce.analysis.auditing.check import ALL, AS_GIVEN, EARLIER, Check, check, later_part_ns
@@ -60,18 +61,8 @@ class Audit(Struct, frozen=True):
 
     def summary(self) -> dict[str, Any]:
         """Return it all as JSON values."""
-        names = (
-            "jobs",
-            "waited_s",
-            "unexplained",
-            "shares",
-            "findings",
-            "shares_with_findings",
-            "settings",
-            "check",
-            "notes",
-        )
-        return {name: to_builtins(getattr(self, name)) for name in names}
+        values = asdict(self) | {"unexplained": self.unexplained, "settings": self.settings}
+        return {name: to_builtins(value) for name, value in values.items() if name != "variant"}
 
 
 @rare_collections()
@@ -94,10 +85,10 @@ def audit(
         return lambda part: progress((number + part) / 3) if progress else None
 
     inquiry = Inquiry(workload, cluster, settings, start_delay, plugins)
-    history, checked = inquiry.history, None
+    history, notes, checked = inquiry.history, inquiry.variant().cluster.notes, None
     findings, before, after = inquiry.search(history.end_ns, stage(0))
     if (since_ns := later_part_ns(inquiry)) is not None:
-        earlier = _in_force(inquiry.search(since_ns, stage(1)).findings, since_ns) if findings else []
+        earlier = _in_force(inquiry.search(since_ns, stage(1))[0], since_ns) if findings else []
         models = {AS_GIVEN: [], **({EARLIER: earlier} if earlier else {})}
         if {each.value for each in _in_force(findings, since_ns)} - {each.value for each in earlier}:
             models[ALL] = findings
@@ -109,9 +100,9 @@ def audit(
         findings,
         _shares(history, after),
         checked,
-        _notes(inquiry, before),
+        _notes(history, before, notes),
         inquiry.variant(findings),
-        workload.cluster_note in inquiry.variant().cluster.notes,
+        workload.cluster_note in notes,
         history.hosts_guessed,
     )
 
@@ -124,29 +115,21 @@ def _shares(history: History, survey: Survey) -> list[Share]:
     total, jobs = survey.total(), history.workload.jobs
 
     def parts(rows: Counter[int], field: str) -> dict[str, float]:
-        counts = Counter[str]()
-        for row, count in rows.items():
-            counts[getattr(jobs[row], field)] += count
-        whole = counts.total()
-        return {name: count / whole for name, count in counts.most_common(_MOST_NAMED) if name}
+        counts = Counter(getattr(jobs[row], field) for row in rows.elements())
+        return {name: count / rows.total() for name, count in counts.most_common(_MOST_NAMED) if name}
 
     def share(why: Why, rows: Counter[int]) -> Share:
         part = rows.total() / total
-        return Share(
-            *why, part, part * history.waited_ns / SECOND_NS, parts(rows, "user"), parts(rows, "queue")
-        )
+        waited_s = part * history.waited_ns / SECOND_NS
+        return Share(*why, part, waited_s, parts(rows, "user"), parts(rows, "queue"))
 
     answers = {UNEXPLAINED: Counter[int]()} | survey.answers if total else {}
     return sorted((share(*pair) for pair in answers.items()), key=lambda each: -each.share)
 
 
-def _notes(inquiry: Inquiry, survey: Survey) -> list[str]:
-    history = inquiry.history
-    own = dict(history.notes)
+def _notes(history: History, survey: Survey, of_cluster: Sequence[str]) -> list[str]:
+    assumptions = history.workload.assumptions | history.notes
     if survey.step_ns > SECOND_NS:
         step = wording.duration(survey.step_ns / SECOND_NS)
-        own[f"the scheduler was asked once in each {step} that any job waited"] = 0
-    workload = history.workload
-    return list(
-        wording.assumed(workload.skipped, workload.assumptions | own, inquiry.variant().cluster.notes)
-    )
+        assumptions[f"the causes are sampled: the scheduler was asked once in each {step} of waiting"] = 0
+    return list(wording.assumed(history.workload.skipped, assumptions, of_cluster))

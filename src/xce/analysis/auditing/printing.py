@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from textwrap import shorten, wrap
+from textwrap import wrap
 
 import click
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from xce.analysis.auditing.overview import Audit
 from xce.analysis.auditing.probe import UNEXPLAINED, Kind, Why
 from xce.analysis.auditing.story import LOST, JobAudit, Spell, by_cause
 from xce.analysis.printing import print_lines, print_notes, print_paragraph
+from xce.analysis.variants import AS_IT_RAN
 from xce.analysis.wording import duration, machine, moment, percent
 from xce.recording.describe import describe_job
 from xce.replay.story.telling import culprits, section
@@ -26,10 +27,7 @@ _CAUSES = {  # in a table, and of one job
     Kind.BUSY: ("busy hosts", "the hosts that could run it were too busy"),
     Kind.ORDER: ("order: jobs ahead came first", "it had room, but would have delayed jobs ahead of it"),
     Kind.OUTAGE: ("outages of hosts", "it would have started on hosts that were down or drained"),
-    Kind.DEPENDENCY: (
-        "dependencies, holds and begin times",
-        "it waited for another job, a release or its begin time",
-    ),
+    Kind.DEPENDENCY: ("dependencies, holds and begin times", "it was held, or waited for a job or a time"),
     Kind.REQUEUE: ("runs lost to preemption or failure", "a run was cut short, and it was queued again"),
     Kind.DISPATCH: ("the scheduler's next pass", "it was free to start, and did so at the next pass"),
     Kind.UNEXPLAINED: ("unexplained", "it had room, and nothing that is known stood in its way"),
@@ -40,10 +38,11 @@ _OTHER_LIMITS = {
     "run_windows": "the hours of queue {}",
     "throttle": "an array's running tasks",
 }
-_MODELS = {AS_GIVEN: "as given", EARLIER: "with {} found before then", ALL: "with all {} (fitted: no test)"}
+_MODELS = {AS_GIVEN: "as given", EARLIER: "with {} found before then", ALL: "with {} (seen here: no test)"}
 _MOST_FINDINGS = 12  # that are spelled out
 _MOST_RESERVATIONS = 3  # that have a row each
 _MOST_OPTIONS = 20
+_HOSTS_WIDTH = 46
 _STRETCHES = 12  # about how many a wait is told in
 _LEAST_SHARE = 0.0005
 _LITTLE = 0.05  # of the waiting; so much is unexplained where the files tell all
@@ -119,13 +118,9 @@ def _answer(audit: Audit) -> str:
             "jobs by rules that are not given, or not modelled."
         )
     if len(audit.findings) == MAX_FINDINGS:
-        sentences.append(
-            "No more causes than that are looked for: take a shorter period with --from or --to."
-        )
+        sentences.append("No more causes are looked for: take a shorter period with --from or --to.")
     if audit.inferred:
-        sentences.append(
-            "The hosts are only inferred, so limits and busy hosts may pass for each other: give --cluster."
-        )
+        sentences.append("The hosts are only inferred, so full hosts may look like a limit: give --cluster.")
     return " ".join(sentences)
 
 
@@ -167,18 +162,14 @@ def _print_findings(findings: Sequence[Finding]) -> None:
 def _print_check(check: Check) -> None:
     since = moment(check.since * SECOND_NS)
     print_lines([f"Simulating the last {counted(check.jobs, 'job')}, submitted from {since} on:"])
-    rows = [("as it ran", duration(check.real_mean_wait_s), "")] + [
-        (
-            _MODELS[fit.model].format(counted(fit.causes, "cause")),
-            duration(fit.mean_wait_s),
-            duration(fit.error_by_job_s),
-        )
-        for fit in check.fits
-    ]
+    rows = [(AS_IT_RAN, duration(check.real_mean_wait_s), "")]
+    for fit in check.fits:
+        model = _MODELS[fit.model].format(counted(fit.causes, "cause"))
+        rows.append((model, duration(fit.mean_wait_s), duration(fit.error_by_job_s)))
     print_table(("MODEL", "MEAN WAIT", "ERROR BY JOB"), rows, right=("MEAN WAIT", "ERROR BY JOB"))
     given, *others = check.fits
     if others and min(fit.error_by_job_s for fit in others) >= given.error_by_job_s:
-        print_wrapped("The proposed causes do not make this part truer, so check them before you use them.")
+        print_wrapped("The proposed causes bring this part no nearer to what happened, so check them first.")
 
 
 def _print_command(command: Sequence[Sequence[str]]) -> None:
@@ -192,7 +183,8 @@ def _print_command(command: Sequence[Sequence[str]]) -> None:
 def _timeline(story: JobAudit) -> list[str]:
     rows = [(story.spec.submit_ns / SECOND_NS, "submitted")]
     for run in story.runs:
-        where = shorten(f"on {run.hosts}".replace(",", ", "), 50) if run.hosts not in ("", POOL) else ""
+        hosts = run.hosts[:_HOSTS_WIDTH] + "…" * (len(run.hosts) > _HOSTS_WIDTH)
+        where = f"on {hosts}" if hosts not in ("", POOL) else ""
         rows += [(run.start, f"started {where}"), (run.end, run.outcome)]
     waiting = [one for one in story.spells if not any(run.start <= one.start < run.end for run in story.runs)]
     for spells in _stretches(waiting, story.waited_s / _STRETCHES):
@@ -216,9 +208,8 @@ def _stretches(spells: list[Spell], least_s: float) -> list[list[Spell]]:
     joined = stretches[:1]
     for stretch in stretches[1:]:
         brief = stretch[-1].end - stretch[0].start < least_s / 4
-        if joined[-1][-1].end == stretch[0].start and (
-            brief or by_cause(stretch)[0][0] == by_cause(joined[-1])[0][0]
-        ):
+        alike = by_cause(stretch)[0][0] == by_cause(joined[-1])[0][0]
+        if joined[-1][-1].end == stretch[0].start and (brief or alike):
             joined[-1] += stretch
         else:
             joined.append(stretch)

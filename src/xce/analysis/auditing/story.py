@@ -18,7 +18,7 @@ from xce.analysis.variants import ClusterSource
 from xce.config.hostnames import collect_hosts
 from xce.core import queries
 from xce.core.model.answers import Explanation
-from xce.core.model.specs import JobSpec
+from xce.core.model.specs import WHOLE, JobSpec
 from xce.errors import InputError
 from xce.replay.story.life import Blocker, lacking
 from xce.text.units import SECOND_NS
@@ -52,13 +52,13 @@ class JobAudit(Struct):
     job_id: str
     spec: JobSpec
     runs: list[Run]
-    spells: list[Spell] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # that its proposed causes rest on
-    blockers: dict[int, Blocker] = field(default_factory=dict)  # the jobs of the next two
+    spells: list[Spell] = []
+    findings: list[Finding] = []  # that its proposed causes rest on
+    blockers: dict[int, Blocker] = {}  # the jobs of the next two
     held_ns: Counter[int] = field(default_factory=Counter)  # how long each running job held what it needed
     yielded_ns: Counter[int] = field(default_factory=Counter)  # how long it left room for each job ahead
     lacked_ns: Counter[str] = field(default_factory=Counter)  # how long it lacked each resource
-    limits: dict[str, float] = field(default_factory=dict)  # those that stopped it, by key
+    limits: dict[str, float] = {}  # those that stopped it, by key
 
     @property
     def waited_s(self) -> float:
@@ -67,17 +67,6 @@ class JobAudit(Struct):
     def summary(self) -> dict[str, Any]:
         """Return it as JSON values."""
         spec = self.spec
-        others = {
-            name: [
-                {
-                    "job_id": self.blockers[job].label,
-                    "user": self.blockers[job].spec.user,
-                    "for_s": ns / SECOND_NS,
-                }
-                for job, ns in durations_ns.most_common()
-            ]
-            for name, durations_ns in (("held_by", self.held_ns), ("left_room_for", self.yielded_ns))
-        }
         return {
             "job_id": self.job_id,
             **{name: getattr(spec, name) for name in ("user", "queue", "project", "qos", "slots", "resreq")},
@@ -88,8 +77,13 @@ class JobAudit(Struct):
                 for why, proposed, waited_s in by_cause(self.spells)
             ],
             **to_builtins({"spells": self.spells, "runs": self.runs, "findings": self.findings}),
-            **others,
+            "held_by": self._others(self.held_ns),
+            "left_room_for": self._others(self.yielded_ns),
         }
+
+    def _others(self, durations_ns: Counter[int]) -> list[dict[str, Any]]:
+        pairs = ((self.blockers[job_id], ns / SECOND_NS) for job_id, ns in durations_ns.most_common())
+        return [{"job_id": job.label, "user": job.spec.user, "for_s": for_s} for job, for_s in pairs]
 
 
 def by_cause(spells: list[Spell]) -> list[tuple[Why, bool, float]]:
@@ -120,7 +114,7 @@ def audit_job(
     unexplained_s = sum(waited_s for why, _, waited_s in by_cause(given.spells) if why == UNEXPLAINED)
     if unexplained_s <= _NOTABLE * given.waited_s:
         return given
-    findings = inquiry.search(history.end_ns, progress or (lambda _: None)).findings
+    findings = inquiry.search(history.end_ns, progress or (lambda _: None))[0]
     story = _tell(history, inquiry.probe(findings), row)
     for spell in story.spells:
         own = [finding for finding in findings if _rests_on(spell, finding)]
@@ -144,9 +138,7 @@ def _find(history: History, label: str) -> int:
     if label in labels:
         return len(labels) - 1 - labels[::-1].index(label)
     if parts := [each for each in labels if each.startswith((f"{label}_", f"{label}+"))]:
-        raise InputError(
-            f"{label} has several tasks or components; ask about one of {listed(parts, len(parts), 3)}"
-        )
+        raise InputError(f"{label} has several parts; ask about one of {listed(parts, len(parts), 3)}")
     raise InputError(f"there is no job {label[:40]!r} in this history; write an array's task as 412_3")
 
 
@@ -173,9 +165,8 @@ def _moments(history: History, wait: Wait) -> list[int]:
     times.update(at_ns for at_ns, _ in history.workload.events)
     times.update(at_ns for each in history.config.reservations for at_ns in (each.start_ns, each.end_ns))
     length_ns = wait.end_ns - wait.start_ns
-    times.update(
-        range(wait.start_ns, wait.end_ns, max(length_ns // _FEWEST_ASKS // SECOND_NS, 1) * SECOND_NS)
-    )
+    steady_ns = max(length_ns // _FEWEST_ASKS // SECOND_NS, 1) * SECOND_NS
+    times.update(range(wait.start_ns, wait.end_ns, steady_ns))
     step_ns = length_ns // max(_FEWEST_ASKS, min(_MOST_ASKS, _MOST_ANSWERS // (len(others) or 1))) + 1
     firsts: dict[int, int] = {}
     for at_ns in sorted(at_ns for at_ns in times if wait.start_ns <= at_ns < wait.end_ns):
@@ -190,10 +181,8 @@ def _ask(history: History, probe: Probe, story: JobAudit, wait: Wait, length_ns:
     if explanation is None or why.kind not in (Kind.BUSY, Kind.LIMIT, Kind.ORDER):
         return why
     if explanation.limit:
-        story.limits[explanation.reason.subject] = explanation.limit.most / 1000
-    holders = [job_id for job_id in explanation.holders if job_id in probe.running] * (
-        why.kind is not Kind.ORDER
-    )
+        story.limits[explanation.reason.subject] = explanation.limit.most / WHOLE
+    holders = [one for one in explanation.holders if one in probe.running and why.kind is not Kind.ORDER]
     for job_id in holders:
         stay, grants = probe.running[job_id]
         story.blockers[job_id] = Blocker(stay.job, stay.job.queue, grants, history.label(stay.row))
@@ -215,8 +204,6 @@ def _add(story: JobAudit, from_ns: int, to_ns: int, why: Why) -> None:
 
 
 def _run(history: History, stay: Stay) -> Run:
-    outcome = history.workload.outcomes.get(stay.job.id, "done")
-    if stay.lost:
-        outcome = LOST[stay.lost.preempted]
+    outcome = LOST[stay.lost.preempted] if stay.lost else history.workload.outcomes.get(stay.job.id, "done")
     hosts = "" if history.hosts_guessed else collect_hosts(host.name for host in stay.hosts)
     return Run(stay.start_ns / SECOND_NS, stay.end_ns / SECOND_NS, hosts, str(outcome))

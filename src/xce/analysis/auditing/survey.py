@@ -20,7 +20,7 @@ _FEWEST_ANSWERS, _ANSWERS_PER_JOB = 250_000, 4  # an ask gets an answer for each
 _UNASKED = 500  # further moments, so that fair share follows what runs while nothing waits
 
 
-class Sighting(Struct, frozen=True, gc=False):
+class MissedStart(Struct, frozen=True, gc=False):
     """The core would have started a job, and it went on waiting."""
 
     at_ns: int
@@ -30,10 +30,10 @@ class Sighting(Struct, frozen=True, gc=False):
 
 class Survey(Struct):
     step_ns: int  # the waiting that one answer stands for
-    patience_ns: int
+    patience_ns: int  # in which a job that may start does so
     until_ns: int
     answers: defaultdict[Why, Counter[int]]  # by the row of a measured job
-    sightings: Sequence[Sighting]  # in order
+    missed: Sequence[MissedStart]  # in order
 
     def total(self) -> int:
         return sum(rows.total() for rows in self.answers.values())
@@ -41,25 +41,22 @@ class Survey(Struct):
 
 def survey(history: History, probe: Probe, until_ns: int, progress: Callable[[float], None]) -> Survey:
     lost = (stay for stay in history.stays if stay.lost)
-    spans = sorted(
-        (each.start_ns, each.end_ns)
-        for each in (*history.waits, *lost)
-        if each.row in history.measured and each.start_ns < each.end_ns
-    )
+    measured = (each for each in (*history.waits, *lost) if each.row in history.measured)
+    spans = sorted((each.start_ns, each.end_ns) for each in measured if each.start_ns < each.end_ns)
     jobs, joined = len(history.measured), _joined(spans)
     step_ns = max(
         _length_ns(joined) // max(_FEWEST_ASKS, jobs // _JOBS_PER_ASK),
         _length_ns(spans) // max(_FEWEST_ANSWERS, jobs * _ANSWERS_PER_JOB),
     )
     step_ns = step_ns - step_ns % SECOND_NS or min(SECOND_NS, _length_ns(joined) // 10 + 1)
-    sightings: list[Sighting] = []
-    found = Survey(step_ns, probe.patience_ns, until_ns, defaultdict(Counter), sightings)
+    missed: list[MissedStart] = []
+    found = Survey(step_ns, probe.patience_ns, until_ns, defaultdict(Counter), missed)
     asks = set(_moments(joined, step_ns))
     times = sorted(at_ns for at_ns in asks.union(lead_up(history, history.end_ns)) if at_ns < until_ns)
     for count, now_ns in enumerate(times):
         probe.go_to(now_ns)
         if now_ns in asks:
-            sightings += _ask(history, probe, found)
+            missed += _ask(history, probe, found)
         progress(count / len(times))
     return found
 
@@ -81,14 +78,13 @@ def lead_up(history: History, until_ns: int) -> range:
     return range(first_ns, until_ns, max((until_ns - first_ns) // _UNASKED, SECOND_NS))
 
 
-def _ask(history: History, probe: Probe, found: Survey) -> Iterator[Sighting]:
+def _ask(history: History, probe: Probe, found: Survey) -> Iterator[MissedStart]:
     waits = [wait for wait in probe.waiting.values() if wait.row in history.measured]
     whys, starts = probe.ask(waits)
     for wait, why in zip(waits, whys, strict=True):
         found.answers[why][wait.row] += 1
         if why is UNEXPLAINED and wait.job.id in starts:
-            hosts = tuple(grant.host for grant in starts[wait.job.id])
-            yield Sighting(probe.now_ns, wait, hosts)
+            yield MissedStart(probe.now_ns, wait, tuple(grant.host for grant in starts[wait.job.id]))
     for stay, _ in probe.running.values():
         if stay.lost and stay.row in history.measured:
             found.answers[Why(Kind.REQUEUE)][stay.row] += 1

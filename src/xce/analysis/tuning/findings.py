@@ -43,10 +43,8 @@ class Score:
     def __init__(self, goal: Goal, part: str, runs: list[Figures], present: "Score | None" = None) -> None:
         self.goal, self.part, self._runs, self.present = goal, part, runs, present or self
         self.means = {one: range_of([run[part, str(one)] for run in runs]).mean for one in goal.metrics()}
-        self.excess = {
-            one: one.excess(self.means[one.metric], self.present.means[one.metric])
-            for one in goal.requirements
-        }
+        now = self.present.means
+        self.excess = {one: one.excess(self.means[one.metric], now[one.metric]) for one in goal.requirements}
 
     def change(self, metric: Metric) -> Change:
         return change_between(self.present._runs, self._runs, (self.part, str(metric)))

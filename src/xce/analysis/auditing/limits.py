@@ -8,15 +8,15 @@ from array import array
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate
 from operator import attrgetter, itemgetter, neg
 from typing import NamedTuple
 
-from xce.analysis.auditing.findings import Finding, Lead, count_jobs, setting, without
+from xce.analysis.auditing.findings import Finding, Proposal, count_jobs, setting, without
 from xce.analysis.auditing.history import History
 from xce.analysis.auditing.spans import Stay
-from xce.analysis.auditing.survey import Sighting, Survey
+from xce.analysis.auditing.survey import MissedStart, Survey
 from xce.analysis.metrics import count_gpus, count_slots
 from xce.core.model.config import ProjectTree
 from xce.core.model.specs import NEVER, WHOLE, JobSpec
@@ -77,104 +77,98 @@ class _Use:
         ]
 
     def most(self, resource: int, from_ns: int, to_ns: int) -> int:
-        return max(
-            self.levels[resource][bisect_right(self.times, from_ns) - 1 : bisect_right(self.times, to_ns)]
-        )
+        first, last = bisect_right(self.times, from_ns) - 1, bisect_right(self.times, to_ns)
+        return max(self.levels[resource][first:last])
 
 
-class _Ceiling(NamedTuple):
+class _Limit(NamedTuple):
     scope: _Scope
     resource: int
     most: int
-    held: list[Sighting]  # the jobs that would have passed it
-    releases: int
+    held: list[MissedStart]  # the jobs that would have passed it
+    releases: int = 0  # how often one of those started as soon as use fell
 
 
-class Ceilings:
+class Limits:
     def __init__(self, history: History) -> None:
         self._history = history
         self._tree = ProjectTree(history.config)
         self._scopes = cache(self._scopes_of)
         self._uses = cache(self._uses_in)
         self._peaks = cache(self._peaks_of)
-        self._stays: defaultdict[_Scope, defaultdict[str, list[Stay]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
 
-    def leads(self, survey: Survey) -> Iterator[Lead]:
-        """Choose a ceiling that explains much, then one that explains much of the rest, and so on.
+    def proposals(self, survey: Survey) -> Iterator[Proposal]:
+        """Choose a limit that explains much, then one that explains much of the rest, and so on.
 
         One that a later choice covers was only a part of that.
         """
         candidates = list(self._candidates(survey))
         whole = {each[:2]: each.held for each in candidates}
-        chosen: list[_Ceiling] = []
+        chosen: list[_Limit] = []
         while candidates:
             enough = _AS_GOOD * max(len(each.held) for each in candidates)
             best = min((each for each in candidates if len(each.held) >= enough), key=_usualness)
             own = whole[best[:2]]
             kept = [one for one in chosen if len(without(one.held, own)) > (1 - _COVERED) * len(one.held)]
             chosen = [*kept, best._replace(held=without(own, (one for each in kept for one in each.held)))]
-            rest = (self._judged(*each[:3], without(each.held, own), survey) for each in candidates)
-            candidates = [each for each in rest if each]
-        for scope, resource, most, held, _ in chosen:
-            if ceiling := self._judged(scope, resource, most, held, survey):
-                yield Lead(self._finding(ceiling), held)
+            rest = (each._replace(held=without(each.held, own)) for each in candidates)
+            candidates = [judged for each in rest if (judged := self._judged(each, survey))]
+        for one in chosen:
+            if limit := self._judged(one, survey):
+                yield Proposal(self._finding(limit), limit.held)
 
-    def _candidates(self, survey: Survey) -> Iterator[_Ceiling]:
-        by_scope: defaultdict[_Scope, list[tuple[Sighting, str, Stay]]] = defaultdict(list)
-        for sighting in survey.sightings:
-            if sighting.hosts and (stay := sighting.wait.then):  # one that would preempt frees what it takes
+    def _candidates(self, survey: Survey) -> Iterator[_Limit]:
+        by_scope: defaultdict[_Scope, list[tuple[MissedStart, str, Stay]]] = defaultdict(list)
+        for miss in survey.missed:
+            if miss.hosts and (stay := miss.wait.then):  # one that would preempt frees what it takes
                 for scope, member in self._members(stay.job).items():
-                    by_scope[scope].append((sighting, member, stay))
+                    by_scope[scope].append((miss, member, stay))
         for scope, seen in by_scope.items():
             if count_jobs(map(itemgetter(0), seen)) < _LEAST_RELEASES:
                 continue
             uses, peaks = self._uses(scope), self._peaks(scope, survey.until_ns)
-            held: list[list[Sighting]] = [[] for _ in _RESOURCES]
-            for sighting, member, stay in seen:
+            held: list[list[MissedStart]] = [[] for _ in _RESOURCES]
+            for miss, member, stay in seen:
                 use, asked = uses[member], _held(stay)
-                at = bisect_right(use.times, sighting.at_ns) - 1
+                at = bisect_right(use.times, miss.at_ns) - 1
                 for resource, levels in enumerate(use.levels):
                     if levels[at] and asked[resource] and levels[at] + asked[resource] > peaks[resource]:
-                        held[resource].append(sighting)
+                        held[resource].append(miss)
             for resource, most in enumerate(peaks):
-                if ceiling := self._judged(scope, resource, most, held[resource], survey):
-                    yield ceiling
+                if limit := self._judged(_Limit(scope, resource, most, held[resource]), survey):
+                    yield limit
 
-    def _judged(
-        self, scope: _Scope, resource: int, most: int, held: list[Sighting], survey: Survey
-    ) -> _Ceiling | None:
+    def _judged(self, limit: _Limit, survey: Survey) -> _Limit | None:
+        """Return it with its releases counted, if they are enough to show it."""
+        scope, resource, most, held, _ = limit
         if not held or held[-1].at_ns - held[0].at_ns < _LEAST_SPAN_NS:
             return None
         starts, releases = set(), set()
         for stay in {id(each.wait): each.wait.then for each in held}.values():
             if stay and stay.start_ns < survey.until_ns:
                 member = self._members(stay.job)[scope]
-                before = self._uses(scope)[member].most(
-                    resource, stay.start_ns - survey.patience_ns, stay.start_ns - 1
-                )
+                use, since_ns = self._uses(scope)[member], stay.start_ns - survey.patience_ns
                 starts.add((member, stay.start_ns))
-                if before + _held(stay)[resource] > most:
+                if use.most(resource, since_ns, stay.start_ns - 1) + _held(stay)[resource] > most:
                     releases.add((member, stay.start_ns))
         if len(releases) < max(_LEAST_RELEASES, _LEAST_RELEASED * len(starts)):
             return None
-        return _Ceiling(scope, resource, most, held, len(releases))
+        return limit._replace(releases=len(releases))
 
-    def _finding(self, ceiling: _Ceiling) -> Finding:
-        (kind, owner, table), name, most = ceiling.scope, _RESOURCES[ceiling.resource], ceiling.most
-        key, jobs = f"{kind}.{owner}.{table}.{name}", count_jobs(ceiling.held)
+    def _finding(self, limit: _Limit) -> Finding:
+        (kind, owner, table), name, most = limit.scope, _RESOURCES[limit.resource], limit.most
+        key, jobs = f"{kind}.{owner}.{table}.{name}", count_jobs(limit.held)
         slurm = _TABLES[kind, table][name != "jobs"]
         amount = format_size(most) if name == "mem" else f"{most:,}"
         return Finding(
             "limit",
             f"A limit of {amount} {limit_in_words(key, most != 1)}"
             + f" (Slurm's {slurm})" * bool(self._history.workload.requests),
-            f"Use never passed that. {counted(jobs, 'job')} that would have passed it waited beside free "
-            f"room, and {ceiling.releases:,} times one started as soon as use fell.",
+            f"Use never went above that. {counted(jobs, 'job')} that would have exceeded it waited although "
+            f"there was room, and {limit.releases:,} times one started as soon as use fell.",
             "--set",
             setting((kind, owner, table, name), most),
-            {"key": key, "most": most, "jobs": jobs, "releases": ceiling.releases},
+            {"key": key, "most": most, "jobs": jobs, "releases": limit.releases},
         )
 
     def _members(self, job: JobSpec) -> dict[_Scope, str]:
@@ -191,36 +185,32 @@ class Ceilings:
             if owner and members[table]
         }
 
+    @cached_property
+    def _stays(self) -> dict[_Scope, dict[str, list[Stay]]]:
+        stays: dict[_Scope, dict[str, list[Stay]]] = defaultdict(lambda: defaultdict(list))
+        for stay in self._history.stays:
+            for scope, member in self._members(stay.job).items():
+                stays[scope][member].append(stay)
+        return stays
+
     def _uses_in(self, scope: _Scope) -> dict[str, _Use]:
-        for stay in () if self._stays else self._history.stays:
-            for each, member in self._members(stay.job).items():
-                self._stays[each][member].append(stay)
         return {member: _Use(stays) for member, stays in self._stays[scope].items()}
 
     def _peaks_of(self, scope: _Scope, until_ns: int) -> list[int]:
         """A level near all that the scope's hosts have is no sign of a limit, and is given as `NEVER`."""
         peaks = (use.peaks(self._history.begin_ns, until_ns) for use in self._uses(scope).values())
         queues = {stay.job.queue for stays in self._stays[scope].values() for stay in stays}
-        every = self._history.hosts
-        names = {
-            name for one in self._history.config.queues if one.name in queues for name in one.hosts or every
-        }
+        every, config = self._history.hosts, self._history.config
+        names = {name for one in config.queues if one.name in queues for name in one.hosts or every}
         hosts = [every[name] for name in names if name in every]
-        totals = (
-            NEVER,
-            count_gpus(hosts),
-            count_slots(hosts),
-            len(hosts),
-            sum(one.resources.get("mem", 0) for one in hosts),
-        )
-        return [
-            most if most < _FULL * total else NEVER
-            for most, total in zip(map(max, zip(*peaks, strict=True)), totals, strict=True)
-        ]
+        mem_mib = sum(host.resources.get("mem", 0) for host in hosts)
+        totals = NEVER, count_gpus(hosts), count_slots(hosts), len(hosts), mem_mib
+        highest = map(max, zip(*peaks, strict=True))
+        return [most if most < _FULL * total else NEVER for most, total in zip(highest, totals, strict=True)]
 
 
-def _usualness(ceiling: _Ceiling) -> tuple[int, int]:
-    return list(_TABLES).index((ceiling.scope.kind, ceiling.scope.table)), ceiling.resource
+def _usualness(limit: _Limit) -> tuple[int, int]:
+    return list(_TABLES).index((limit.scope.kind, limit.scope.table)), limit.resource
 
 
 def _held(stay: Stay) -> tuple[int, ...]:
