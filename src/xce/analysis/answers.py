@@ -175,5 +175,5 @@ def _idle_changes(result: Result) -> Iterator[str]:
         in_use = {project.name for name in named for project in tree.lineage(name)}
         # A limit on each user of a Slurm account makes a subproject for each, and some may have no job.
         for name in changed:
-            if name not in in_use and ("/" not in name or in_use.isdisjoint(changed)):
+            if name not in in_use and any(name.rpartition("/")[2] in one for one in result.variant.settings):
                 yield f"no job is in the project {name}, so setting it changes nothing"

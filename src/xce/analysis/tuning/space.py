@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from xce.analysis.run import make_core
 from xce.analysis.variants import AS_IT_IS, Choices, ClusterSource, Variant, load_clusters, one_variant
 from xce.errors import InputError
-from xce.text.units import SECOND_NS, parse_duration, parse_size
+from xce.text.units import HOUR_NS, MINUTE_NS, SECOND_NS, format_clock, parse_duration, parse_size
 from xce.text.wording import blaming
 from xce.workloads.workload import Workload
 
@@ -119,14 +119,15 @@ def _range(low: str, high: str, step: str | None) -> list[str]:
     elif re.search(r"(?i)[kgtpb]$", high) or (high.endswith("M") and ":" not in low):
         amounts, units, write = list(map(parse_size, texts)), (1024, 1), _size
     else:
-        amounts, units, write = [parse_duration(text) // SECOND_NS for text in texts], (3600, 60, 1), _clock
+        amounts = [parse_duration(text) // SECOND_NS * SECOND_NS for text in texts]
+        units, write = (HOUR_NS, MINUTE_NS, SECOND_NS), format_clock  # which both Slurm and XCE read
     first, last, *steps = amounts
     if first >= last or min(steps, default=1) <= 0:
         raise InputError("a range goes upwards, in steps of more than nothing")
     if steps:
         return list(map(write, range(first, last + 1, steps[0])[: MAX_VALUES + 1]))
     fitting = (unit for unit in units if not (first % unit or last % unit) and last - first >= 10 * unit)
-    unit = next(fitting, 1)
+    unit = next(fitting, units[-1])
     return [write(count * unit) for count in _round_numbers(first // unit, last // unit)]
 
 
@@ -148,9 +149,3 @@ def _decimal(places: int, sign: str, amount: int) -> str:
 
 def _size(size_mib: int) -> str:
     return f"{size_mib}M" if size_mib % 1024 else f"{size_mib // 1024}G"
-
-
-def _clock(seconds: int) -> str:
-    """Write a duration in the one way that both Slurm and XCE read."""
-    days, rest = divmod(seconds, 86400)
-    return f"{f'{days}-' * bool(days)}{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
