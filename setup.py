@@ -22,6 +22,7 @@ COMPILED = [
     "core/calendar.py",
     "core/classes.py",
     "core/demand.py",
+    "core/endings.py",
     "core/engine.py",
     "core/gpus.py",
     "core/hosts.py",

@@ -65,7 +65,7 @@ def test_a_job_that_no_preemption_can_help_waits_for_a_host_that_it_could_use():
     bench = Bench(host("a", 4, mem=8), host("b", 4), queues=URGENT_PREEMPTS)
     bench.go(job(1, queue="urgent", resreq="rusage[mem=8]"), job(2, 3), job(3, 4))
     assert len(bench.go(job(4, 2, queue="urgent", resreq="rusage[mem=1]"))) == 1
-    floor = bench.core.ledger.floor(("normal",))
+    ((_, floor),) = bench.core.ledger.floors
     floor.shortfall = -1  # any placement sets it
     assert bench.go(ended(3), job(5, 4))[0].job_id == 5
     assert floor.shortfall == -1

@@ -28,7 +28,7 @@ class Backfiller:
         self.strict: Final = config.backfill is Backfill.NONE
         depths = {Backfill.EASY: 1, Backfill.CONSERVATIVE: config.backfill_depth, Backfill.SLURM: NEVER}
         self.depth: Final = depths.get(config.backfill, 0)
-        self.blocked: Final[list[Job]] = []  # in this session; the timeline has reserved for the first
+        self.blocked: list[Job] = []  # in this session; the timeline has reserved for the first
         self.all_kept = False  # no host is left for any later job
         self.interval_ns: Final = config.slurm.interval_ns if config.backfill is Backfill.SLURM else 0
         self.last_pass_ns = 0  # of those that come on an interval
@@ -42,10 +42,9 @@ class Backfiller:
     def begin(self, now_ns: int) -> None:
         self.ledger.timeline.advance(now_ns)
         if self.blocked:
-            self.blocked.clear()
-            self._kept_shared.clear()
-            self._kept = 0
-            self.all_kept = False
+            self.blocked, self._kept, self.all_kept = [], 0, False
+            if self._kept_shared:
+                self._kept_shared.clear()
 
     def reserved_again(self, job: Job) -> bool:
         """Say whether a job like this one was blocked in its place before, so that it is blocked still."""
@@ -72,6 +71,10 @@ class Backfiller:
         elif len(self.blocked) < self.depth:
             self.blocked.append(job)
         return ANY_LIMIT if len(self.blocked) < self.depth else bound_ns
+
+    def is_full(self) -> bool:
+        """Say whether a job that cannot start now would get no reservation, so that later ones pass it."""
+        return len(self.blocked) >= self.depth and not self.strict
 
     def next_pass_ns(self) -> int:
         return self.last_pass_ns + self.interval_ns if self.owed else NEVER

@@ -8,7 +8,7 @@ hosts for the jobs that need them. Before all that, part of a GPU goes to the GP
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from xce.core.calendar import Closure
 from xce.core.gpus import GpuNeed
@@ -17,8 +17,12 @@ from xce.core.model.config import RESOURCES
 from xce.core.model.specs import NEVER, ONLY_USER
 from xce.core.resreq import Resreq, Spread, selects
 
+if TYPE_CHECKING:
+    from xce.core.placement import Placement
+
 NAME_BITS: Final = 22  # the lowest bits of a preference, which stand for the host's name
-LAST_NAME: Final = (1 << NAME_BITS) - 1
+A_SLOT: Final = 1 << NAME_BITS  # what each free slot adds to one
+LAST_NAME: Final = A_SLOT - 1
 
 
 def preference(rank: int, free_slots: int, bit: int) -> int:
@@ -67,6 +71,15 @@ class Offer:
         self.slots: Final = slots
         self.usable: Final = usable
         self.key: Final = (key | LAST_NAME) - (hosts.bit_length() - 1)  # its preference for the first
+
+
+class Verdict:
+    """What an occupancy last found for a demand. It only saves work."""
+
+    def __init__(self) -> None:
+        self.freed: list[Placement] | None = None  # the occupancy's own, for as long as the rest hold
+        self.shown = -1  # if it had no room: how many of those had been freed by then
+        self.fitting: Placement | None = None  # where it last had room, which may still be free
 
 
 class Demand:
@@ -127,6 +140,8 @@ class Demand:
         self.by_the_slot: Final = (
             self.flexible and self.unit == 1 and not (self.asks or self.exclusive) and self.gpus is None
         )
+        self.as_is: Final = Verdict()
+        self.with_victims: Final = Verdict()  # on the floor of its queue or QOS
         self._hosts: Final = hosts
         self._least: dict[str, int] | None = None
         self._layout = -1  # for which the next two hold
@@ -163,7 +178,12 @@ class Demand:
         return 0 if usable and self.filter is not None and not self.filter.accepts(host) else usable
 
     def usable_of(self, amounts: Amounts) -> int:
-        room = amounts.slots if amounts.slots < self.small else amounts.room(self.asks)
+        if amounts.slots < self.small:
+            return 0
+        return min(amounts.slots, self.large) if self.by_the_slot else self._usable_with_needs(amounts)
+
+    def _usable_with_needs(self, amounts: Amounts) -> int:
+        room = amounts.room(self.asks)
         if self.gpus is not None and room >= self.small and (gpus := self.cards()):
             room = gpus.room(amounts.cards, room)
         if room < self.small or (self.exclusive and self.too_large(amounts)):
@@ -237,7 +257,7 @@ class Demand:
         """Say whether it would fit on these hosts if they were idle."""
         slots = hosts = large = 0
         offers = self.offers()
-        for offer in sorted(offers, key=lambda offer: -offer.usable) if self.uneven_count else offers:
+        for offer in sorted(offers, key=_largest_first) if self.uneven_count else offers:
             count = (offer.hosts & among).bit_count()
             count = min(count, self.uneven_count - hosts) if self.uneven_count else count
             slots += count * offer.usable
@@ -246,3 +266,7 @@ class Demand:
         if self.flexible:
             return slots >= self.slots and hosts >= self.uneven_count
         return large >= self.large_count and hosts >= self.large_count + self.small_count
+
+
+def _largest_first(offer: Offer) -> int:
+    return -offer.usable

@@ -193,15 +193,35 @@ class Hosts:
         self.version += 1
 
     def set_of(self, bits: list[int]) -> int:
-        if len(bits) <= 4 or len(self.by_bit) <= _WORD:
-            members = 0
-            for bit in bits:
-                members |= 1 << bit
-            return members
-        octets = bytearray(len(self.by_bit) // 8 + 1)
+        members = HostSet(len(self.by_bit))
         for bit in bits:
-            octets[bit >> 3] = octets[bit >> 3] | 1 << (bit & 7)  # `|=` would not compile to a machine word
-        return int.from_bytes(octets, "little")
+            members.flip(bit)
+        return members.value()
+
+
+class HostSet:
+    """A set that changes host by host. Many changes are made in bytes, since each would copy an integer."""
+
+    def __init__(self, size: int) -> None:
+        self._size: Final = size
+        self._value = 0
+        self._flips = 0  # since the value was asked for
+        self._octets = bytearray()  # the flips after the first few
+
+    def flip(self, bit: int) -> None:
+        self._flips += 1
+        if self._flips <= _FEW or self._size <= _WORD:
+            self._value ^= 1 << bit
+            return
+        if self._flips == _FEW + 1:
+            self._octets = bytearray(self._size // 8 + 1)
+        self._octets[bit >> 3] = self._octets[bit >> 3] ^ 1 << (bit & 7)  # `^=` would not compile as well
+
+    def value(self) -> int:
+        if self._flips > _FEW and self._size > _WORD:
+            self._value ^= int.from_bytes(self._octets, "little")
+        self._flips = 0
+        return self._value
 
 
 def _rank_terms(host: Host) -> tuple[int, int]:
@@ -238,4 +258,5 @@ def first_of(hosts: int, most: int) -> tuple[int, int]:
 
 
 _NONE: Final[dict[str, int]] = {}
+_FEW: Final = 12
 _WORD: Final = 60  # bits that fit a machine word when compiled

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from xce.core.calendar import Calendar
 from xce.core.classes import Classes
 from xce.core.hosts import Amounts, Hosts, bits_of
-from xce.core.jobs import CLAIMING, GATED, GONE, READY, RUNNING, TWIN, Allocation, Job, JobClass
+from xce.core.jobs import CLAIMING, GATED, GONE, READY, RUNNING, TWIN, Allocation, Job, JobClass, Shape
 from xce.core.limits import unwatch, watch
 from xce.core.model.reasons import Cause, Reason, reason
 from xce.core.model.specs import MAX_QUEUES, NEVER, WHOLE, HostGrant, JobSpec, JobState, RunningJob
@@ -47,14 +47,14 @@ class Ledger:
         self.doomed: Final[dict[int, int]] = {}  # job to the parent that failed it, until the next session
         self.begins: Final[list[tuple[int, int]]] = []  # a heap of (begin time, job)
         self.safe_ends: Final[list[tuple[int, int]]] = []  # a heap of (end of the least run time, job)
-        self.floors: Final[dict[tuple[str, ...], Occupancy]] = {}
+        self.floors: Final[list[tuple[tuple[str, ...], Occupancy]]] = []  # each with who is not on it
         self.outrun: Final[list[Job]] = []  # the twins of jobs that have started in this session
         self.journal: list[Allocation] | None = None  # those that came, went or changed, if anyone follows
         self._unlimited = 0
 
     def allocations(self) -> list[Allocation]:
         """Return what every job holds, the first to end first."""
-        held = [self.jobs[span.owner].allocation for span in reversed(self.timeline.running)]
+        held = [self.jobs[span.job_id].allocation for span in reversed(self.timeline.running)]
         return [allocation for allocation in held if allocation is not None]
 
     def free(self) -> list[Amounts]:
@@ -66,14 +66,16 @@ class Ledger:
                     free[bit].add(part.slots, span.placement.demand.needs, part.cards, -1)
         return free
 
-    def floor(self, preempts: tuple[str, ...]) -> Occupancy:
-        """Return the hosts as they would be without any job of these that may be preempted."""
-        floor = self.floors.get(preempts)
-        if floor is None:
-            floor = self.floors[preempts] = Occupancy(self.hosts)
-            for allocation in self.allocations():
-                if not may_preempt(preempts, allocation):
-                    floor.apply(allocation.span.placement, -1)
+    def floor_of(self, shape: Shape) -> Occupancy:
+        """Return the hosts as they would be without any job that this shape may preempt."""
+        for preempts, floor in self.floors:
+            if preempts is shape.preempts or preempts == shape.preempts:
+                return floor
+        floor = Occupancy(self.hosts, is_floor=True)
+        self.floors.append((shape.preempts, floor))
+        for allocation in self.allocations():
+            if not may_preempt(shape.preempts, allocation):
+                floor.apply(allocation.span.placement, -1)
         return floor
 
     def find(self, twin_id: int) -> Job:
@@ -194,7 +196,7 @@ class Ledger:
         self.timeline.clear()
         self.timeline.remove(old)
         allocation.span = Span(
-            old.owner, old.placement, old.start_ns, self.planned_end(old.start_ns, limit_ns)
+            old.job_id, old.placement, old.start_ns, self.planned_end(old.start_ns, limit_ns)
         )
         self.timeline.add(allocation.span)
         self._note(allocation)
@@ -204,7 +206,7 @@ class Ledger:
         running, at = self.timeline.running, len(self.timeline.running)
         while at and running[at - 1].end_ns <= now_ns:
             at -= 1
-        for job in [self.jobs[span.owner] for span in reversed(running[at:])]:
+        for job in [self.jobs[span.job_id] for span in reversed(running[at:])]:
             if job.allocation is not None and job.plan_ns < job.limit_ns:
                 self.set_limit(job.allocation, job.limit_ns)
 
@@ -403,7 +405,7 @@ class Ledger:
             self.journal.append(allocation)
 
     def _count_in_floors(self, allocation: Allocation, sign: int) -> None:
-        for preempts, floor in self.floors.items():
+        for preempts, floor in self.floors:
             if not may_preempt(preempts, allocation):
                 floor.apply(allocation.span.placement, -sign)
 

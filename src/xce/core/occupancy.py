@@ -11,12 +11,12 @@ from __future__ import annotations
 from bisect import insort
 from typing import Final
 
-from xce.core.demand import LAST_NAME, NAME_BITS, Demand, Offer, preference
+from xce.core.demand import A_SLOT, LAST_NAME, NAME_BITS, Demand, Offer, preference
+from xce.core.endings import insert
 from xce.core.gpus import Cards
-from xce.core.hosts import Amounts, Host, Hosts, Need, bits_of, without
+from xce.core.hosts import Amounts, Host, Hosts, HostSet, Need, bits_of, without
 from xce.core.placement import Part, Placement, empty_placement
 
-_FEW: Final = 8  # rooms that are quicker to file one by one than together
 _LOOSE: Final = 64  # a list of up to so many rooms for each change is quicker to search than to keep in order
 _REMEMBERED: Final = 1024  # ends of jobs, for which refusals are kept
 
@@ -36,7 +36,7 @@ class Room(Amounts):
     def __init__(self, host: Host) -> None:
         self.host: Final = host
         self.bit: Final = host.bit  # these two are here so that a walk need not touch the host
-        self.rank: Final = host.rank
+        self.full_key: Final = preference(host.rank, 0, host.bit)
         self.jobs = 0
         self.spare: Spare | None = None  # the latest; only the timeline's cursor has any
         self.changed = False
@@ -88,7 +88,7 @@ class Window:
         self._barred_bytes = b""
 
     def bars(self, bit: int) -> bool:
-        if self.barred and not self._barred_bytes:  # a bit of a long integer is slow to test
+        if len(self._barred_bytes) == 0 and self.barred:  # a bit of a long integer is slow to test
             self._barred_bytes = self.barred.to_bytes(len(self.cursor.rooms) // 8 + 1, "little")
         return len(self._barred_bytes) > 0 and self._barred_bytes[bit >> 3] >> (bit & 7) & 1 == 1
 
@@ -120,16 +120,16 @@ class Window:
 
 
 class Occupancy:
-    def __init__(self, hosts: Hosts) -> None:
+    def __init__(self, hosts: Hosts, is_floor: bool = False) -> None:
         self.hosts: Final = hosts
+        self._is_floor: Final = is_floor
         self.rooms: Final = [Room(host) for host in hosts.by_bit]
         self.shared: Final = Room(Host(""))
         self.shared.copy_from(hosts.shared)
         self.held = 0  # the hosts that are held whole
         self.used_slots = 0
         self.shortfall = 0  # the last placement that failed lacked at least this many slots
-        self._in_part = 0
-        self._in_part_bytes: Final = bytearray(len(self.rooms) // 8 + 1)
+        self._in_part: Final = HostSet(len(self.rooms))
         self._covered = 0
         self.listed: list[Room] = []
         self._in_order = True
@@ -141,10 +141,9 @@ class Occupancy:
         self._version = hosts.version  # as of the last filing; -1: something has changed since
         self._availability = hosts.version
         self._found: Placement | None = None  # by `has_room`, until anything changes
-        self._fitting: Final[dict[Demand, Placement]] = {}  # where it last did, which may still be free
         self._idle: int | None = None  # as of the last filing, once asked
-        self._freed: Final[list[Placement]] = []
-        self._refused: Final[dict[Demand, int]] = {}  # with how much of `_freed` it has been shown
+        self._freed: list[Placement] = []  # since it first refused a demand; a new list voids all verdicts
+        self._has_refused = False
 
     def apply(self, placement: Placement, sign: int) -> None:
         """Take (-1) or free (+1) what a placement holds."""
@@ -166,7 +165,7 @@ class Occupancy:
                     self._changed.append(room)
         if demand.shared_needs:
             self.shared.add(0, demand.shared_needs, None, sign)
-        if sign > 0 and self._refused:
+        if sign > 0 and self._has_refused:
             self._freed.append(placement)
             if len(self._freed) > _REMEMBERED:
                 self._forget()
@@ -196,7 +195,7 @@ class Occupancy:
     def idle(self) -> int:
         self._file()
         if self._idle is None:
-            self._idle = without(self.hosts.available, self.held | self._in_part)
+            self._idle = without(self.hosts.available, self.held | self._in_part.value())
         return self._idle
 
     def open(self) -> int:
@@ -220,19 +219,20 @@ class Occupancy:
             return True
         if demand.shared_needs and self.shared.lacks(demand.shared_needs, 0):
             return False
-        shown = self._refused.get(demand, -1)
-        if shown < 0 and (before := self._fitting.get(demand)) is not None and self._is_free(before):
+        verdict, freed = demand.with_victims if self._is_floor else demand.as_is, self._freed
+        if verdict.freed is not freed:
+            verdict.freed, verdict.shown, verdict.fitting = freed, -1, None
+        if verdict.fitting is not None and self._is_free(verdict.fitting):
             return True
-        while 0 <= shown < len(self._freed) and not self.gain(self._freed[shown], demand, None):
+        shown = verdict.shown
+        while 0 <= shown < len(freed) and not self.gain(freed[shown], demand, None):
             shown += 1
-        if shown < len(self._freed) and (found := self.place(demand, None)):
-            if len(self._fitting) > _REMEMBERED:
-                self._fitting.clear()
-            self._found = self._fitting[demand] = found
-            self._refused.pop(demand, None)
-            return True
-        self._refused[demand] = len(self._freed)
-        return False
+        verdict.fitting = self.place(demand, None) if shown < len(freed) else None
+        if verdict.fitting is None:
+            verdict.shown, self._has_refused = len(freed), True
+            return False
+        self._found, verdict.shown = verdict.fitting, -1
+        return True
 
     def gain(self, freed: Placement, demand: Demand, window: Window | None) -> int:
         """Return at most how many more slots the demand could use on the hosts of what was freed."""
@@ -280,7 +280,7 @@ class Occupancy:
             if room is None or (offers and offers[-1].key < _key(room, demand)):
                 _offer_first(offers, None if room is None else _key(room, demand), placement)
             elif room.slots < demand.small:
-                at = _position(rooms, preference(room.rank, demand.small, LAST_NAME))
+                at = _position(rooms, preference(room.host.rank, demand.small, LAST_NAME))
             else:
                 at += 1
                 if usable := self._usable_in(room, demand, window):
@@ -385,9 +385,7 @@ class Occupancy:
 
     def _forget(self) -> None:
         self._freed.clear()
-        self._refused.clear()
-        self._fitting.clear()
-        self._found = None
+        self._freed, self._has_refused, self._found = [], False, None
 
     def _unfile(self, room: Room) -> None:
         if not room.unfiled:
@@ -395,9 +393,11 @@ class Occupancy:
             self._unfiled.append(room)
 
     def _file(self) -> None:
+        if self._version != self.hosts.version:
+            self._file_changes()
+
+    def _file_changes(self) -> None:
         hosts = self.hosts
-        if self._version == hosts.version:
-            return
         self._version, self._idle = hosts.version, None
         if self._availability != hosts.version:
             self._availability = hosts.version
@@ -406,16 +406,11 @@ class Occupancy:
                 if room.available != room.host.available():
                     room.available = not room.available
                     self._unfile(room)
-        many, octets = len(self._unfiled) > _FEW, self._in_part_bytes
         for room in self._unfiled:
             if room.in_part != (room.jobs > 0):
                 room.in_part = not room.in_part
-                octets[room.bit >> 3] = octets[room.bit >> 3] ^ 1 << (room.bit & 7)
-                if not many:
-                    self._in_part ^= 1 << room.bit
-        if many:
-            self._in_part = int.from_bytes(octets, "little")
-        covered = self.held & self._in_part
+                self._in_part.flip(room.bit)
+        covered = self.held & self._in_part.value()
         if covered != self._covered:
             for bit in bits_of(covered ^ self._covered):
                 room = self.rooms[bit]
@@ -426,7 +421,7 @@ class Occupancy:
             self._in_order = False
         elif self._unfiled and not self._in_order:
             self._in_order = True
-            self.listed.sort(key=lambda room: room.key)
+            self.listed.sort(key=_filed_key)
         for room in self._unfiled:
             self._list(room)
         if not self._in_order:
@@ -445,7 +440,7 @@ class Occupancy:
         owed = max(-room.slots, 0) if serves else room.host.total.slots - room.slots
         self._owed += owed - room.owed
         room.owed = owed
-        key = preference(room.rank, room.slots, room.bit) if serves and room.jobs and room.slots > 0 else 0
+        key = room.full_key + room.slots * A_SLOT if serves and room.jobs and room.slots > 0 else 0
         if not self._in_order:
             if key and not room.key:
                 listed.append(room)
@@ -459,7 +454,7 @@ class Occupancy:
             if old != new and old >= 0:
                 listed.pop(old)
             if old != new and new >= 0:
-                listed.insert(new, room)
+                insert(listed, new, room)
 
 
 def _position(rooms: list[Room], key: int) -> int:
@@ -491,6 +486,10 @@ def _offer_first(offers: list[Offer], rival: int | None, placement: Placement) -
         if hosts != offer.hosts:
             insort(offers, Offer(offer.hosts ^ hosts, offer.slots, offer.usable, offer.key), key=_worst_first)
     placement.offer_idle(offer, hosts)
+
+
+def _filed_key(room: Room) -> int:
+    return room.key
 
 
 def _worst_first(offer: Offer) -> int:

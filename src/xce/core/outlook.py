@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Final, TypeVar
 
 from xce.core.demand import Demand
+from xce.core.endings import Ending, insert
 from xce.core.hosts import Amounts, Need, bits_of
 from xce.core.jobs import Allocation
 from xce.core.ledger import Ledger, may_preempt
@@ -21,37 +22,33 @@ _FIRST_BATCH_NS: Final = 30 * SECOND_NS
 _CHANGES_KEPT: Final = 16_384  # after so many, and so as not to keep those of past demands, gains are dropped
 
 
-class Ending:
+class HostEnding(Ending):
     """A place in the order in which jobs leave hosts."""
 
-    def __init__(self, end_ns: int, owner: int, bit: int) -> None:
-        self.end_ns: Final = end_ns
-        self.owner: Final = owner
-        self.bit: Final = bit
-
-    def after(self, other: Ending) -> bool:
-        return self.end_ns > other.end_ns if self.end_ns != other.end_ns else self.owner > other.owner
+    def __init__(self, end_ns: int, job_id: int, vacancy: Vacancy) -> None:
+        super().__init__(end_ns, job_id)
+        self.vacancy: Final = vacancy
+        self.bit: Final = vacancy.bit
 
 
-class Step(Ending):
+class Step(HostEnding):
     """What a host has free once a job has left this part of it."""
 
-    def __init__(self, end_ns: int, owner: int, vacancy: Vacancy, part: Part, needs: list[Need]) -> None:
-        super().__init__(end_ns, owner, vacancy.bit)
-        self.vacancy: Final = vacancy
+    def __init__(self, end_ns: int, job_id: int, vacancy: Vacancy, part: Part, needs: list[Need]) -> None:
+        super().__init__(end_ns, job_id, vacancy)
+        self.later: Step | None = None  # on its host
         self.part: Final = part
         self.needs: Final = needs
         self.free: Final = vacancy.host.total.copy()
 
 
-class Stay(Ending):
+class Stay(HostEnding):
     """A running job."""
 
     def __init__(self, allocation: Allocation, steps: list[Step]) -> None:
-        super().__init__(allocation.span.end_ns, allocation.span.owner, steps[0].bit)
+        super().__init__(allocation.span.end_ns, allocation.span.job_id, steps[0].vacancy)
         self.turn: Final = allocation.turn
         self.steps: Final = steps
-        self.vacancy: Final = steps[0].vacancy
         self.wide: Final = len(steps) > 1
         self.next: Stay | None = None  # to end, on any host
 
@@ -66,17 +63,35 @@ class Stay(Ending):
         return sorted({step.vacancy.group for step in self.steps}) if self.wide else [self.vacancy.group]
 
 
-class Gain(Ending):
+class Group:
+    """The running jobs on the hosts of one plan, in order."""
+
+    def __init__(self) -> None:
+        self.stays: Final[list[Stay]] = []
+        self.hosts: Final[list[Vacancy | None]] = []  # of each that has but one, so a walk need not touch it
+
+    def add(self, stay: Stay) -> None:
+        at = _position(self.stays, stay)
+        insert(self.stays, at, stay)
+        insert(self.hosts, at, None if stay.wide else stay.vacancy)
+
+    def remove(self, stay: Stay) -> None:
+        at = _position(self.stays, stay)
+        self.stays.pop(at)
+        self.hosts.pop(at)
+
+
+class Gain(HostEnding):
     """From this step on, a demand could use so many slots of a host."""
 
     def __init__(self, step: Step, usable: int) -> None:
-        super().__init__(step.end_ns, step.owner, step.bit)
-        self.vacancy: Final = step.vacancy
+        super().__init__(step.end_ns, step.job_id, step.vacancy)
+        self.step = step
         self.usable = usable
 
 
-_NOW: Final = Ending(-NEVER, 0, 0)
-_Ending = TypeVar("_Ending", bound=Ending)
+_NOW: Final = Ending(-NEVER, 0)
+_Ending = TypeVar("_Ending", bound=HostEnding)
 
 
 class Track:
@@ -85,6 +100,7 @@ class Track:
     def __init__(self, vacancy: Vacancy) -> None:
         self.vacancy: Final = vacancy
         self.steps: Final = [Step(_NOW.end_ns, 0, vacancy, Part(0, 0, 0, 0), [])]
+        self.reached = self.steps[0]  # by the search that is running
         self.stale = False  # their amounts are not worked out
         self.changed_at = -1  # its last place among the changes
 
@@ -93,19 +109,18 @@ class Track:
         steps = self.steps
         later = steps[-1]
         later.free.copy_from(self.vacancy.host.total)
+        later.later = None
         for at in range(len(steps) - 2, -1, -1):
             step = steps[at]
             step.free.copy_from(later.free)
             step.free.add(later.part.slots, later.needs, later.part.cards, -1)
-            later = step
+            step.later, later = later, step
 
     def free_after(self, ending: Ending) -> Amounts:
-        found = self.steps[0]
-        for step in self.steps:
-            if step.after(ending):
-                break
-            found = step
-        return found.free
+        step = self.reached
+        while step.later is not None and not step.later.after(ending):
+            step = step.later
+        return step.free
 
 
 class Prospect:
@@ -133,27 +148,27 @@ class Prospect:
                 while at < len(own) and step.after(own[at]):
                     self.gains.pop(_position(self.gains, own.pop(at)))
                 if at < len(own) and not own[at].after(step):
-                    own[at].usable = usable
+                    own[at].usable, own[at].step = usable, step
                 else:
                     own.insert(at, Gain(step, usable))
-                    self.gains.insert(_position(self.gains, step), own[at])
+                    insert(self.gains, _position(self.gains, step), own[at])
                 at, best = at + 1, usable
                 if best == demand.large:
                     break
         while at < len(own):
             self.gains.pop(_position(self.gains, own.pop()))
 
-    def next_open(self, stays: list[Stay], at: int, way: int) -> int:
+    def next_open(self, group: Group, at: int, way: int) -> int:
         """Return the place of the next job on a host that this demand may use, and that nothing bars."""
-        by_bit = self.by_bit
-        while 0 <= at < len(stays):
-            stay = stays[at]
-            if not stay.vacancy.bars and by_bit[stay.bit] is not None:
-                break
-            if stay.wide:
-                for step in stay.steps:
+        by_bit, hosts = self.by_bit, group.hosts
+        while 0 <= at < len(hosts):
+            vacancy = hosts[at]
+            if vacancy is None:
+                for step in group.stays[at].steps:
                     if not step.vacancy.bars and by_bit[step.bit] is not None:
                         return at
+            elif not vacancy.bars and by_bit[vacancy.bit] is not None:
+                break
             at += way
         return at
 
@@ -165,7 +180,7 @@ class Outlook:
         self._preempts: Final = preempts
         self._tracks: Final = [Track(vacancy) for vacancy in vacancies]
         self._stays: Final[list[Stay]] = []  # in order
-        self._by_group: Final[dict[int, list[Stay]]] = {each.group: [] for each in vacancies}  # likewise
+        self._by_group: Final = {each.group: Group() for each in vacancies}
         self._stay_of: Final[dict[Allocation, Stay]] = {}
         self._changes: Final[list[Track]] = []
         self._prospects: Final[dict[Demand, Prospect]] = {}
@@ -213,45 +228,46 @@ class Outlook:
                         vacancy.tried, vacancy.usable = bits, 0
                         bits.append(vacancy.bit)
                     slots += gain.usable - vacancy.usable
-                    vacancy.usable = gain.usable
+                    vacancy.usable, self._tracks[vacancy.bit].reached = gain.usable, gain.step
             if slots >= demand.slots and (placement := self._choose(demand, bits, last)):
                 return placement
             if gained == len(gains) or gains[gained].end_ns > before_ns:
                 return None
-            stays = self._by_group[gains[gained].vacancy.group]
+            group = self._by_group[gains[gained].vacancy.group]
+            stays = group.stays
             if not base_ns:
-                at = prospect.next_open(stays, 0, 1)
+                at = prospect.next_open(group, 0, 1)
                 first_ns = max(stays[at].end_ns, now_ns + 1) if at < len(stays) else now_ns
                 base_ns = first_ns + batch_ns - first_ns % batch_ns
             edge = _first_after(stays, at, base_ns + batch_ns)
             if edge > at and stays[edge - 1].next_end_ns(turn) > base_ns + batch_ns:
                 edge -= 1  # the batch ends with it. If it ended with another group's job, it would go on
-            found = prospect.next_open(stays, edge, 1)
+            found = prospect.next_open(group, edge, 1)
             if found == len(stays):
-                found = prospect.next_open(stays, edge - 1, -1)
+                found = prospect.next_open(group, edge - 1, -1)
             if found < at or stays[found].end_ns > before_ns or now_ns >= before_ns:
                 return None
-            last, at, batch_ns = stays[found], found + 1, 2 * batch_ns
+            last, at, batch_ns = stays[found], found + 1, batch_ns + batch_ns
             self.start_ns = max(last.end_ns, now_ns + 1)
             next_ns = min(stays[found].next_end_ns(turn), before_ns + 1)
             while base_ns + batch_ns < next_ns:
-                batch_ns *= 2
+                batch_ns += batch_ns  # a product this large would not compile to a machine word
 
     def _add(self, allocation: Allocation) -> None:
         span, steps = allocation.span, []
         for part in span.placement.parts:
             for bit in bits_of(part.whole) if part.count > 1 else [part.bit]:
                 track = self._change(bit)
-                steps.append(Step(span.end_ns, span.owner, track.vacancy, part, span.placement.demand.needs))
+                steps.append(Step(span.end_ns, span.job_id, track.vacancy, part, span.placement.demand.needs))
                 track.steps.insert(_position(track.steps, steps[-1]), steps[-1])
         stay = self._stay_of[allocation] = Stay(allocation, steps)
         at = _position(self._stays, stay)
         stay.next = self._stays[at] if at < len(self._stays) else None
-        self._stays.insert(at, stay)
+        insert(self._stays, at, stay)
         if at:
             self._stays[at - 1].next = stay
         for group in stay.groups():
-            self._by_group[group].insert(_position(self._by_group[group], stay), stay)
+            self._by_group[group].add(stay)
 
     def _remove(self, stay: Stay) -> None:
         at = _position(self._stays, stay)
@@ -259,7 +275,7 @@ class Outlook:
         if at:
             self._stays[at - 1].next = stay.next
         for group in stay.groups():
-            self._by_group[group].pop(_position(self._by_group[group], stay))
+            self._by_group[group].remove(stay)
         for step in stay.steps:
             steps = self._change(step.bit).steps
             steps.pop(_position(steps, step))
@@ -292,7 +308,7 @@ def _first_after(stays: list[Stay], low: int, end_ns: int) -> int:
     return low
 
 
-def _position(endings: list[_Ending], ending: Ending) -> int:
+def _position(endings: list[_Ending], ending: HostEnding) -> int:
     low, high = 0, len(endings)
     while low < high:
         middle = (low + high) >> 1

@@ -10,7 +10,7 @@ from typing import Final
 
 from xce.core.backfill import Backfiller
 from xce.core.demand import Demand
-from xce.core.jobs import ANY_LIMIT, Allocation, Job
+from xce.core.jobs import ANY_LIMIT, Allocation, Job, Shape
 from xce.core.ledger import Ledger
 from xce.core.limits import first_passed, refused_from_ns
 from xce.core.model.config import Backfill, Config
@@ -129,6 +129,10 @@ class Session:
             ledger.pickers.of(job).pended(job, ANY_LIMIT)
             return None
         shape = job_class.shape
+        if job_class.reported is BUSY and not job_class.limits and self._stays_busy(shape):
+            job_class.fail(0)
+            ledger.pickers.of(job).pended(job, 0)
+            return None
         if shape.tried_turn != self.progress.turn:
             shape.tried_turn, shape.room = self.progress.turn, _UNKNOWN
             shape.stopped = ledger.classes.barred(shape, shape.limits)
@@ -145,7 +149,7 @@ class Session:
 
         if shape.room == _UNKNOWN:
             shape.room = _AS_IS if ledger.timeline.now.has_room(shape.demand) else 0
-            if len(shape.preempts) > 0 and ledger.floor(shape.preempts).has_room(shape.demand):
+            if len(shape.preempts) > 0 and ledger.floor_of(shape).has_room(shape.demand):
                 shape.room |= _WITH_VICTIMS
         fits, preempts = shape.room & _AS_IS != 0, shape.room & _WITH_VICTIMS != 0
         bound_ns = job.plan_ns if fits or preempts else 0
@@ -162,6 +166,14 @@ class Session:
             if bound_ns:
                 bound_ns = backfill.bound_ns(job, preempts)
         return self._block(job, fits, backfill.block(job, bound_ns))
+
+    def _stays_busy(self, shape: Shape) -> bool:
+        """Say whether a shape is sure to find no room and get no reservation. Most tries end here."""
+        ledger = self.ledger
+        if not (self.backfill.is_full() and shape.queue.open) or shape.demand.shared_needs:
+            return False
+        hosts = ledger.floor_of(shape) if len(shape.preempts) > 0 else ledger.timeline.now
+        return ledger.classes.impossible(shape) is None and not hosts.has_room(shape.demand)
 
     def _block(self, job: Job, fits: bool, bound_ns: int) -> Pend | None:
         why = self.why_blocked(job.job_class.shape.demand, fits)
@@ -184,7 +196,7 @@ class Session:
 
     def _plan_preemption(self, job: Job) -> PreemptionPlan | None:
         preempts, ledger = job.job_class.shape.preempts, self.ledger
-        floor = ledger.floor(preempts)
+        floor = ledger.floor_of(job.job_class.shape)
         if floor.used_slots == ledger.timeline.now.used_slots or not self.backfill.allows_claim(job):
             return None
         window = self.backfill.window(job, vacating=True)
@@ -227,10 +239,10 @@ class Session:
             job_class.set_told(True)
         self.ledger.pickers.of(job).pended(job, bound_ns)
         reported = job_class.reported
-        if not first or reported is why or (reported is not None and reported == why):
+        if not first or reported is why:
             return None
         job_class.reported = why
-        return Pend(job.job_id, why)
+        return None if reported is not None and reported == why else Pend(job.job_id, why)
 
 
 def _dispatch(allocation: Allocation) -> Dispatch:

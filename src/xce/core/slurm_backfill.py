@@ -124,7 +124,7 @@ class SlurmBackfiller(Backfiller):
         return 0  # `block` has no use for one
 
     def allows_claim(self, job: Job) -> bool:
-        return self._might_start(job, self.ledger.floor(job.job_class.shape.preempts))
+        return self._might_start(job, self.ledger.floor_of(job.job_class.shape))
 
     def window(self, job: Job, vacating: bool = False) -> Window | None:
         timeline = self.ledger.timeline

@@ -18,7 +18,8 @@ from typing import Final
 
 from xce.core.calendar import Calendar
 from xce.core.demand import Demand
-from xce.core.hosts import Hosts
+from xce.core.endings import Ending, add_among, place_among
+from xce.core.hosts import Hosts, HostSet
 from xce.core.model.specs import NEVER
 from xce.core.occupancy import Occupancy, Room, Window
 from xce.core.placement import Part, Placement
@@ -49,14 +50,13 @@ class TimePoint:
         self.free_slots = 0
 
 
-class Span:
-    """A placement, from one time until another. Spans that end together are in the order of their `owner`."""
+class Span(Ending):
+    """A placement, from one time until another."""
 
-    def __init__(self, owner: int, placement: Placement, start_ns: int, end_ns: int) -> None:
-        self.owner: Final = owner
+    def __init__(self, job_id: int, placement: Placement, start_ns: int, end_ns: int) -> None:
+        super().__init__(end_ns, job_id)
         self.placement: Final = placement
         self.start_ns: Final = start_ns
-        self.end_ns: Final = end_ns
         self.ending: Final = TimePoint(end_ns, placement, 1)
         self.limit_ns = 0  # of a reservation: the time limit for which it was made
         self.lack_ns = NEVER  # and when those made before it first leave too few slots for it
@@ -94,7 +94,7 @@ class Timeline:
 
     def add(self, span: Span) -> None:
         """Add a span that has begun. It must fit what is reserved."""
-        self.running.insert(_place_among(self.running, span), span)
+        add_among(self.running, span)
         self.now.apply(span.placement, -1)
         if self.points:
             at = self._take(span, 0)
@@ -111,7 +111,7 @@ class Timeline:
 
     def remove(self, span: Span) -> None:
         """Remove a span that has begun. Reservations stay, up to the first that could use its hosts."""
-        self.running.pop(_place_among(self.running, span))
+        self.running.pop(place_among(self.running, span))
         self.now.apply(span.placement, 1)
         self.keep(0 if self.hosts.stale or self.calendar.closures else self._count_from(span.end_ns), span)
         if self.reserved:
@@ -143,11 +143,10 @@ class Timeline:
                 for room in self._spared:
                     room.spare = None
                 self._spared.clear()
-            self.reserved.clear()
-            self.points.clear()
-            self._starts.clear()
-            self._ending.clear()
-            self._lacks = []
+            if self.reserved:
+                self.reserved.clear()
+                self._starts, self._ending, self._lacks = [], [], []
+            self.points = []
             self._passed, self._lasting = -1, NEVER
 
     def net_slots(self, points: int) -> int:
@@ -218,14 +217,14 @@ class Timeline:
                 return at - 1
         return -1
 
-    def book(self, owner: int, demand: Demand, limit_ns: int) -> Span:
+    def book(self, job_id: int, demand: Demand, limit_ns: int) -> Span:
         """Reserve where and when a demand first fits. If nowhere, the span starts `NEVER`."""
         from_ns = 0  # it cannot start sooner than one before it that asks for the same, for no longer
         for other in reversed(self.reserved):
             if other.placement.demand is demand and other.limit_ns <= limit_ns:
                 from_ns = other.start_ns
                 break
-        span = self._first_fit(owner, demand, limit_ns, from_ns)
+        span = self._first_fit(job_id, demand, limit_ns, from_ns)
         span.limit_ns, slots = limit_ns, demand.slots - self._slack()
         for start in self._starts:
             if start.free_slots < slots:
@@ -234,7 +233,7 @@ class Timeline:
         self._reserve(span)
         return span
 
-    def _first_fit(self, owner: int, demand: Demand, limit_ns: int, from_ns: int) -> Span:
+    def _first_fit(self, job_id: int, demand: Demand, limit_ns: int, from_ns: int) -> Span:
         at = _first_after(self.points, from_ns - 1) if from_ns else 0
         lacking = 0
         while (at := self.first_with_slots(demand.slots, limit_ns, at, NEVER) + 1) > 0:
@@ -243,7 +242,7 @@ class Timeline:
             if self.hosts.pooled:
                 found = Placement(demand)
                 found.add(0, demand.slots)
-                return Span(owner, found, start_ns, end_ns)
+                return Span(job_id, found, start_ns, end_ns)
             passed = self._passed
             cursor = self._seek(at)
             window = self.window(demand, start_ns, end_ns)
@@ -254,10 +253,10 @@ class Timeline:
             if lacking <= 0 or demand.closures:
                 placement = cursor.place(demand, window)
                 if placement is not None:
-                    return Span(owner, placement, start_ns, end_ns)
+                    return Span(job_id, placement, start_ns, end_ns)
                 lacking = cursor.shortfall
             self._note_lack(demand, lacking, start_ns, end_ns)
-        return Span(owner, Placement(demand), NEVER, NEVER)
+        return Span(job_id, Placement(demand), NEVER, NEVER)
 
     def _note_lack(self, demand: Demand, lacking: int, start_ns: int, end_ns: int) -> None:
         if demand.any_slots_will_do() and (last := self.last_start(end_ns)):
@@ -290,7 +289,7 @@ class Timeline:
         if after < len(self.points):
             self._list_end(span, after)
         elif span.end_ns != NEVER:
-            self._ending.insert(_place_among(self._ending, span), span)
+            add_among(self._ending, span)
 
     def _count_from(self, at_ns: int) -> int:
         """Return how many reservations were made before the first that starts before this time."""
@@ -318,7 +317,7 @@ class Timeline:
         self.points, self._starts, self._lacks = [], [], []
         for at, point in enumerate(points):
             if point.placement not in dropped:
-                free_slots += point.sign * point.placement.slots
+                free_slots += point.placement.slots if point.sign > 0 else -point.placement.slots
                 point.free_slots = free_slots
                 self.points.append(point)
                 if point.sign < 0:
@@ -389,15 +388,15 @@ class Timeline:
     def _leave_spares(self, span: Span, cursor: Occupancy) -> None:
         """Note what it leaves of each host. One that it fills is simply barred to whatever would cross it."""
         placement, demand = span.placement, span.placement.demand
-        filled: list[int] = []
+        filled = HostSet(len(cursor.rooms))
         for part in placement.parts:
             room = cursor.rooms[part.bit]
             if not part.whole and room.slots == part.slots:
-                filled.append(part.bit)
+                filled.flip(part.bit)
             elif not part.whole:
                 room.leave_spare(span.start_ns, part, demand.needs)
                 self._spared.append(room)
-        placement.filled = placement.whole | self.hosts.set_of(filled) if filled else placement.whole
+        placement.filled = placement.whole | filled.value()
         if demand.shared_needs:
             self._spared.append(cursor.shared)
             cursor.shared.leave_spare(span.start_ns, _NO_SLOTS, demand.shared_needs)
@@ -427,23 +426,10 @@ def end_of(start_ns: int, limit_ns: int) -> int:
 
 
 def _first_after(points: list[TimePoint], at_ns: int) -> int:
-    """Written out, as the other searches are, since `bisect` with a key shows in the benchmarks."""
     low, high = 0, len(points)
     while low < high:
         middle = (low + high) >> 1
         if points[middle].at_ns <= at_ns:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-def _place_among(latest_first: list[Span], span: Span) -> int:
-    low, high = 0, len(latest_first)
-    while low < high:
-        middle = (low + high) >> 1
-        other = latest_first[middle]
-        if other.end_ns > span.end_ns or (other.end_ns == span.end_ns and other.owner > span.owner):
             low = middle + 1
         else:
             high = middle

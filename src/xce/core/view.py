@@ -43,7 +43,7 @@ class ClusterView(Cluster):
         return self._backfill.reservations(afresh=False)
 
     def backfilling(self) -> bool:
-        return not self._backfill.strict and len(self._backfill.blocked) >= self._backfill.depth
+        return self._backfill.is_full()
 
     def _version(self) -> int:
         return self._ledger.hosts.layout

@@ -15,7 +15,7 @@ from xce.core.model.config import Config
 from xce.core.model.specs import WHOLE, JobState
 from xce.core.picker import Context, JobView, Picker
 from xce.core.projects import Account, Usage
-from xce.pickers.index import Entry, JobIndex, Ordered, Shapes, failed_bound_ns, position
+from xce.pickers.index import Entry, JobIndex, Ordered, Shapes, add_in_order, failed_bound_ns, position
 
 ADVANCE_S: Final = 60
 FEW_QUEUES: Final = 64  # that cost less awake than they would to rest and wake
@@ -59,6 +59,7 @@ class UserQueue(Ordered):
         self.load = 0
         self.first: Entry | None = None  # when the session began, to break ties
         self.awake = False
+        self.unused = False  # when it began to rest, neither it nor its top project had any usage to fade
         self.entries: Final[list[Entry]] = []  # while it rests: one for each of its classes
 
     def turn(self) -> tuple[int, list[int], int, int, int]:
@@ -103,7 +104,7 @@ class Turns:
         elif queue.before(head):
             project.others.append(self.heads.pop(position(self.heads, head)))
         else:
-            project.others.insert(position(project.others, queue), queue)
+            add_in_order(project.others, queue)
             return
         self._lead(queue)
 
@@ -114,7 +115,7 @@ class Turns:
             if not project.weigh(now_s) and load == queue.load:
                 return queue
             queue.load = load
-            project.others.insert(position(project.others, queue), queue)
+            add_in_order(project.others, queue)
             self.drop_first()
         return None
 
@@ -126,7 +127,7 @@ class Turns:
 
     def _lead(self, queue: UserQueue) -> None:
         queue.project.head = queue
-        self.heads.insert(position(self.heads, queue), queue)
+        add_in_order(self.heads, queue)
 
 
 class FairShare(Picker):
@@ -261,7 +262,7 @@ class FairShare(Picker):
         self._resting_under.setdefault(queue.project.top, {})[queue] = None
         queue.load = _load(queue.account, self._usage.now_s)
         queue.project.weigh(self._usage.now_s)
-        turn = queue.turn()
+        turn, queue.unused = queue.turn(), not (queue.project.top.usage or queue.account.usage)
         for jobs in queue.index.queues.values():
             if jobs.listed is not None and jobs.root is not None:
                 queue.entries.append(self._resting.insert(jobs.listed.job, turn, jobs.root.shortest_ns, 0))
@@ -285,7 +286,8 @@ class FairShare(Picker):
         if self._resting_under:
             for top in list(self._resting_under) if self._steps != usage.steps else usage.begun:
                 for queue in list(self._resting_under.get(top, ())):
-                    self._wake(queue)
+                    if top.usage or top.rate or top.charged_rate or not queue.unused:
+                        self._wake(queue)
         self._steps = usage.steps
         if usage.begun:
             usage.begun.clear()

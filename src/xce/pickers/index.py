@@ -10,9 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
+from xce.core.endings import insert
 from xce.core.jobs import ANY_LIMIT, JobClass, Shape
 from xce.core.picker import JobView
 
+_WHOLE: Final = 1 << 60
 _FEW: Final = 256  # queues that are quicker to list one by one than together
 
 
@@ -30,8 +32,9 @@ class Entry(Ordered):
         self.queue: Final = queue
         self.rank: Final = queue.rank
         self.key: Final = key
-        self.numbered: Final = isinstance(key, int)  # which compares in a machine word when compiled
-        self.number: Final[int] = key if self.numbered else 0
+        self.numbered: Final = isinstance(key, int)
+        self.number: Final = _in_a_word(key) if self.numbered else 0
+        self.whole: Final = self.numbered and -_WHOLE < self.number < _WHOLE  # its number is its key
         self.priority: Final = job.priority
         self.since_ns: Final = since_ns
         self.id: Final = job.id
@@ -46,10 +49,9 @@ class Entry(Ordered):
     def before(self, other: Entry) -> bool:
         if self.rank != other.rank:
             return self.rank < other.rank
-        if self.numbered and other.numbered:
-            if self.number != other.number:
-                return self.number < other.number
-        elif self.key is not other.key and self.key != other.key:
+        if self.number != other.number and self.numbered and other.numbered:
+            return self.number < other.number
+        if self.key is not other.key and not (self.whole and other.whole) and self.key != other.key:
             return bool(self.key < other.key)
         if self.priority != other.priority:
             return self.priority > other.priority
@@ -139,7 +141,7 @@ class JobIndex:
                     queue.listing.pop(position(queue.listing, queue.listed))
             for queue in self._stale:
                 if (first := self._refresh(queue)) is not None:
-                    queue.listing.insert(position(queue.listing, first), first)
+                    add_in_order(queue.listing, first)
             self._stale.clear()
         self._next_first = len(self._firsts) - 1
         if self._followers:
@@ -179,7 +181,7 @@ class JobIndex:
         return self._firsts
 
     def _push(self, entry: Entry) -> None:
-        self._followers.insert(position(self._followers, entry), entry)
+        add_in_order(self._followers, entry)
 
     def _spoil(self, queue: ClassQueue) -> None:
         if not queue.stale:
@@ -310,6 +312,16 @@ def _is_answered(queue: ClassQueue) -> bool:
     return bound_ns == 0 or queue.root is None or queue.root.shortest_ns >= bound_ns
 
 
+def _in_a_word(key: int) -> int:
+    """Return a number that is quick to compare and never falls as the key rises: it, or its first bits."""
+    if -_WHOLE < key < _WHOLE:
+        return key
+    size = abs(key)
+    bits = size.bit_length()
+    number = _WHOLE + (bits << 40 | size >> (bits - 40) if bits < 1 << 20 else _WHOLE)
+    return number if key > 0 else -number
+
+
 def _scramble(number: int) -> int:
     number = (number & 0x3FFFFFFF) * 0x2545F491 & 0x3FFFFFFF
     number = (number ^ (number >> 15)) * 0x2C1B3C6D & 0x3FFFFFFF
@@ -325,6 +337,10 @@ def position(last_first: list[_Item], entry: _Item) -> int:
         else:
             high = middle
     return low
+
+
+def add_in_order(last_first: list[_Item], entry: _Item) -> None:
+    insert(last_first, position(last_first, entry), entry)
 
 
 def _insert(root: Entry | None, entry: Entry) -> Entry:

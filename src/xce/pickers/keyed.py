@@ -114,6 +114,6 @@ def exact(key: object) -> Any:
     if isinstance(key, tuple):
         for part in key:
             exact(part)
-    elif not isinstance(key, int | str):
+    elif not (isinstance(key, int) or isinstance(key, str)):  # noqa: SIM101 - compiles to two flag tests
         raise TypeError(f"a key is an integer, a string or a tuple of those, not {key!r}; use int() or //")
     return key

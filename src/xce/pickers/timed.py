@@ -14,7 +14,7 @@ from xce.core.jobs import ANY_LIMIT
 from xce.core.model.config import Config
 from xce.core.model.specs import JobState
 from xce.core.picker import Context, JobView, Picker, Scene
-from xce.pickers.index import Entry, JobIndex, Shapes, failed_bound_ns, position
+from xce.pickers.index import Entry, JobIndex, Shapes, add_in_order, failed_bound_ns
 from xce.pickers.keyed import exact
 
 _LEAST_LEAD_BITS: Final = 37  # a bound looks ahead to a multiple of 2 ** 37 ns of waiting, about two minutes
@@ -80,7 +80,7 @@ class BoundedPicker(Picker):
         if not ready or entry.before(ready[-1]):
             ready.append(entry)
         else:
-            ready.insert(position(ready, entry), entry)
+            add_in_order(ready, entry)
 
     def _open(self, entry: Entry, bound_ns: int) -> bool:
         """Say whether the entry itself goes next. If not, make ready its first job under the bound."""

@@ -12,6 +12,7 @@ from heapq import heappop, heappush
 from typing import Final
 
 from xce.config.windows import window_events
+from xce.core.endings import Ending, add_among
 from xce.core.engine import Core
 from xce.core.model.decisions import Cancel, Decision, Dispatch, Preempt
 from xce.core.model.events import Event, HostLoss, JobsPush, JobStateChange, JobUpdate, LimitChange
@@ -34,15 +35,14 @@ PROGRESS_EVERY: Final = 4096  # sessions
 IDLE_NS: Final = 15 * DAY_NS  # windows repeat weekly, so a job that waits this long alone waits forever
 
 
-class Run:
+class Run(Ending):
     """One attempt at a job."""
 
     def __init__(
         self, row: int, job_id: int, end_ns: int, state: JobState, shares: Sequence[HostGrant]
     ) -> None:
+        super().__init__(end_ns, job_id)
         self.row: Final = row
-        self.job_id: Final = job_id
-        self.end_ns: Final = end_ns
         self.state: Final = state
         self.shares: Final = shares
 
@@ -237,8 +237,9 @@ class SimulatedCluster:
         for row in rows:
             if self.start_ns[row] > start_ns:
                 run = self._take_run(row)
-                self._add_run(
-                    Run(row, run.job_id, run.end_ns - self.start_ns[row] + start_ns, run.state, run.shares)
+                add_among(
+                    self.runs,
+                    Run(row, run.job_id, run.end_ns - self.start_ns[row] + start_ns, run.state, run.shares),
                 )
                 self.start_ns[row] = start_ns
         return start_ns
@@ -347,12 +348,12 @@ class SimulatedCluster:
     def _change_limit(self, job_id: int, limit_ns: int) -> None:
         row = self._rows.get(job_id, -1)
         if row >= 0 and self.start_ns[row] >= 0 and self.end_ns[row] < 0:
-            self._add_run(self._run(row, job_id, limit_ns, self._take_run(row).shares))
+            add_among(self.runs, self._run(row, job_id, limit_ns, self._take_run(row).shares))
 
     def _start(self, job_id: int, start_ns: int, limit_ns: int, shares: Sequence[HostGrant]) -> None:
         row = self._rows[job_id]
         self.start_ns[row] = start_ns
-        self._add_run(self._run(row, job_id, limit_ns, shares))
+        add_among(self.runs, self._run(row, job_id, limit_ns, shares))
         for watcher in self.watchers:
             watcher.dequeued(job_id)
 
@@ -367,17 +368,6 @@ class SimulatedCluster:
         elif end_ns >= END_OF_TIME_NS:
             raise InputError(f"job {job_id} would end after the year 2115, where simulated time ends")
         return Run(row, job_id, end_ns, state, shares)
-
-    def _add_run(self, run: Run) -> None:
-        low, high, end_ns = 0, len(self.runs), run.end_ns
-        while low < high:  # compiled, this is faster than `bisect`, which would call back for each key
-            middle = (low + high) >> 1
-            other = self.runs[middle]
-            if other.end_ns > end_ns or (other.end_ns == end_ns and other.job_id > run.job_id):
-                low = middle + 1
-            else:
-                high = middle
-        self.runs.insert(low, run)
 
     def _take_run(self, row: int) -> Run:
         return self.runs.pop(next(place for place, run in enumerate(self.runs) if run.row == row))

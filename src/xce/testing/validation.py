@@ -33,7 +33,7 @@ def _jobs(core: Core) -> None:
     _equal("jobs with allocations", {job.job_id for job in jobs if job.allocation}, holding)
     _equal("claims", set(ledger.claims), {job.job_id for job in jobs if job.phase == CLAIMING})
     ends = sorted(((job.allocation.span.end_ns, job.job_id) for job in jobs if job.allocation), reverse=True)
-    _equal("running spans", [(span.end_ns, span.owner) for span in ledger.timeline.running], ends)
+    _equal("running spans", [(span.end_ns, span.job_id) for span in ledger.timeline.running], ends)
     tasks = Counter(job.array_id for job in jobs if job.array_id)
     _equal("tasks of arrays", {array_id: array.tasks for array_id, array in ledger.arrays.items()}, tasks)
     ready = Counter(twin.job_class for job in jobs if job.phase == READY for twin in job.twins or [job])
@@ -77,7 +77,7 @@ def _hosts(core: Core) -> None:
     _equal("GPUs that are overcommitted", [gpu for gpu, held in gpus.items() if held > WHOLE], [])
     busy = {(host.name, device) for host in hosts.by_bit for device in host.busy_gpus}
     _equal("busy GPUs that no job holds", busy - set(gpus), set())
-    for preempts, kept in [((), core.ledger.timeline.now), *core.ledger.floors.items()]:
+    for preempts, kept in [((), core.ledger.timeline.now), *core.ledger.floors]:
         fresh = Occupancy(hosts)
         for allocation in allocations:
             if not may_preempt(preempts, allocation):
