@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
@@ -5,9 +7,11 @@ from tests.replay.recordings import ONE_SLOT, at, job, record, rewrite, run_batc
 from xce.core.model.events import JobsPush, JobStateChange, LimitChange
 from xce.core.model.specs import JobSpec, JobState
 from xce.errors import InputError
+from xce.pickers.registry import factory_of
 from xce.plugins import load_registry
 from xce.recording.history import History
 from xce.recording.reader import Recording
+from xce.replay.story import remedies
 from xce.replay.story.telling import tell_story
 from xce.text.units import SECOND_NS
 
@@ -114,3 +118,19 @@ def test_an_owner_hears_of_no_file(tmp_path):
     record(tmp_path / "a.replay", ONE_SLOT, [job(1, 0, 10)])
     with pytest.raises(InputError, match="there is no job 2"):
         told(tmp_path, 2)
+
+
+def test_a_change_that_is_too_slow_to_try_is_named_and_the_others_are_tried(tmp_path, monkeypatch):
+    cpu_s = [0]
+
+    def glacial(job):
+        cpu_s[0] += 60
+        return 0
+
+    monkeypatch.setattr(remedies, "time", SimpleNamespace(process_time=lambda: cpu_s[0]))
+    registry = load_registry()
+    registry.add("glacial", factory_of(glacial))
+    path = record(tmp_path / "in", ONE_SLOT, [job(1, 0, 100), job(2, 10, 5)])
+    lines = tell_story(str(path), 2, registry)
+    assert lines[-1] == "  Too slow to try: picker glacial"
+    assert any(line.split() == ["1m30s", "add-host", "extra", "like=a"] for line in lines)

@@ -1,11 +1,14 @@
 """What would have shortened one job's wait: likely changes, each tried alone in a branch of its own.
 
 A change is a line of alternative events, made when the job was submitted. So `--sim-alt-events` with
-that line gives the same start, and shows what it would have done to everyone else.
+that line gives the same start, and shows what it would have done to everyone else. A trial that takes
+many times as long as changing nothing is given up, and named.
 """
 
 import shlex
+import time
 from collections.abc import Iterator, Sequence
+from math import inf
 
 from msgspec import Struct
 
@@ -28,31 +31,39 @@ from xce.text.units import MINUTE_NS, SECOND_NS
 
 _MOST_QUEUES = 3
 _LEAST_GAIN = 20  # a change helps if it takes at least one part in this many off the wait
+_PATIENCE = 10  # times the CPU time of the trial that changes nothing
+_LEAST_PATIENCE_S = 3.0
 
 
 class Remedies(Struct, frozen=True):
     at: str  # when each change is made
     helpful: list[tuple[int, str]]  # how much sooner the job starts, and the change
     useless: list[str]
+    too_slow: list[str]
 
 
 def find_remedies(recording: Recording, registry: Registry, story: Story) -> Remedies:
     trials = _Trials(recording, registry, story)
     # A live cluster is not quite a simulated one, so a change must also beat changing nothing.
-    usual_ns = min(trials.horizon_ns, trials.start_with([]))
+    began_s = time.process_time()
+    usual_ns = min(trials.horizon_ns, trials.start_with([], inf))
+    patience_s = max(_PATIENCE * (time.process_time() - began_s), _LEAST_PATIENCE_S)
     enough_ns = usual_ns - max((usual_ns - trials.at_ns) // _LEAST_GAIN, 1)
     at = format_time(trials.at_ns)
-    helpful, useless = [], []
+    helpful, useless, too_slow = [], [], []
     for change in _candidates(story, trials, registry):
         try:
-            start_ns = trials.start_with(parse_alternatives([f"{at} {change}"], "", recording))
+            start_ns = trials.start_with(parse_alternatives([f"{at} {change}"], "", recording), patience_s)
+        except TimeoutError:
+            too_slow.append(change)
+            continue
         except XceError:
             continue  # such as a queue that would not take the job
         if start_ns <= enough_ns:
             helpful.append((trials.horizon_ns - start_ns, change))
         else:
             useless.append(change)
-    return Remedies(at, sorted(helpful, key=lambda remedy: -remedy[0]), useless)
+    return Remedies(at, sorted(helpful, key=lambda remedy: -remedy[0]), useless, too_slow)
 
 
 class _Trials:
@@ -70,12 +81,15 @@ class _Trials:
         until_ns = story.now_ns if self._preemptible else self.horizon_ns
         self.history = History(recording, max(self._position - 1, 0), until_ns)
 
-    def start_with(self, alternatives: Sequence[Alternative]) -> int:
-        """Return when the job would last have started, or the horizon if no sooner."""
+    def start_with(self, alternatives: Sequence[Alternative], patience_s: float) -> int:
+        """Return when the job would last have started, or the horizon if no sooner. Raises `TimeoutError`."""
+        deadline_s = time.process_time() + patience_s
         scenario = Scenario(self.history, self._position, alternatives, self._registry)
         cluster = scenario.start(Core.restore(self.snapshot, self._registry))
         start_ns = self.horizon_ns
         while (now_ns := cluster.next_instant()) != NEVER:
+            if time.process_time() > deadline_s:
+                raise TimeoutError
             events = cluster.take_events(now_ns)
             for event in events:
                 if isinstance(event, JobStateChange) and event.job_id == self._job_id:

@@ -62,9 +62,9 @@ def tell_remedies(story: Story, remedies: Remedies, as_events: bool = True) -> l
     rows = [(format_duration(gain_ns), at + change) for gain_ns, change in remedies.helpful]
     table = format_table(("SOONER BY", how), rows, right=("SOONER BY",))
     lines = [f"  {line}" for line in table] if rows else []
-    if remedies.useless:
-        changes = "; ".join(change.replace(" ", "\0") for change in remedies.useless)
-        wrapped = wrap(f"No real gain from: {changes}", 78, subsequent_indent="  ", break_on_hyphens=False)
+    for label, changes in (("No real gain from", remedies.useless), ("Too slow to try", remedies.too_slow)):
+        text = f"{label}: " + "; ".join(change.replace(" ", "\0") for change in changes)
+        wrapped = wrap(text, 78, subsequent_indent="  ", break_on_hyphens=False) if changes else []
         lines += ["  " + line.replace("\0", " ") for line in wrapped]
     restarted = story.dispatch and story.dispatch.attempt > 1
     return section(f"What would have changed {'its last start' if restarted else 'it'}", lines)
