@@ -1,10 +1,13 @@
 import io
+import os
 import random
 import re
+import subprocess
 from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
 
+from tests.cluster import program
 from tests.replay.recordings import ONE_SLOT, job, record, record_mixed, rewrite, run_batch, sessions, starts
 from xce.core.model.events import JobUpdate
 from xce.core.model.reasons import Cause
@@ -158,6 +161,18 @@ def test_names_in_a_recording_cannot_drive_the_terminal(tmp_path):
     path = record(tmp_path / "in", ONE_SLOT, [job(1, 0, 9, user="\x1b[2J"), job(2, 1, 9, user="\x07")])
     printed = drive(path, ["next 2", "info jobs", "show 1", "story 2"])
     assert r"\x1b[2J" in printed and "\x1b" not in printed and "\x07" not in printed
+
+
+def test_a_name_cannot_pass_for_another_line(tmp_path):
+    path = record(tmp_path / "in", ONE_SLOT, [job(1, 0, 9, user="ann\nJob 7: forged")])
+    assert "\nJob 7" not in drive(path, ["next", "show 1", "story 1"])
+
+
+def test_a_script_may_end_its_lines_in_any_way_and_name_the_home_folder(tmp_path):
+    path = record(tmp_path / "in", ONE_SLOT, [job(1, 0, 9)])
+    command, env = program("xcesched", "--sim", path, "-i"), os.environ | {"HOME": str(tmp_path)}
+    subprocess.run(command, input=b"next\rsnapshot save ~/rest\r\n", env=env, check=True)
+    assert sessions(tmp_path / "rest") == sessions(path)[1:]
 
 
 def record_under(tmp_path, source, jobs):

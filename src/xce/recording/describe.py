@@ -1,4 +1,4 @@
-"""Events and decisions in words, one line each. The text is users' own, so pass it through `printable`."""
+"""Events and decisions in words, one line each."""
 
 from collections.abc import Collection, Sequence
 from typing import assert_never
@@ -9,6 +9,7 @@ from xce.core.model.decisions import Decision
 from xce.core.model.events import Event
 from xce.core.model.specs import NEVER, WHOLE, HostGrant, HostSpec, JobSpec, JobState
 from xce.options import OPTIONS
+from xce.text.terminal import one_line
 from xce.text.times import format_time
 from xce.text.units import counted, format_duration, format_size
 from xce.text.why import reason_in_full
@@ -48,7 +49,7 @@ def job_ids(item: Event | Decision) -> tuple[int, ...]:
 
 
 def describe(item: Event | Decision) -> str:
-    return _describe(item).replace("\n", "\\n")
+    return one_line(_describe(item))
 
 
 def item_line(item: Event | Decision) -> str:
@@ -70,7 +71,7 @@ def describe_job(job: JobSpec) -> str:
         job.after_fail and f"after a failure of {_some(job.after_fail)}",
         job.array_id and f"array {job.array_id}",
     ]
-    return ", ".join(str(part) for part in parts if part)
+    return one_line(", ".join(str(part) for part in parts if part))
 
 
 def _describe(item: Event | Decision) -> str:

@@ -6,11 +6,11 @@ run that verifies; otherwise, as after an alternative event, a closed loop takes
 
 import logging
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import nullcontext
 
 from xce.core.model.decisions import Decision
 from xce.core.model.specs import NEVER
-from xce.errors import INTERRUPTED, InputError, PickerError
+from xce.errors import INTERRUPTED, PickerError
 from xce.pickers.registry import Registry
 from xce.plugins import frames_in_picker
 from xce.recording.entries import Session
@@ -65,17 +65,13 @@ class Batch:
 
     def run(self, output_path: str | None = None) -> None:
         self._clock.set(self._recording.start_ns)
-        if output_path is None:
-            return self._run()
-        core, branches = self._replay.core, bool(self._alternatives)
-        output = Output(output_path, self._recording, core, self._registry, branches)
-        self._output, self._replay.on_resync = output, output.resync
-        with closing(output):
-            try:
-                self._run()
-            except InputError:
-                output.refused = True
-                raise
+        if output_path is not None:
+            core, branches = self._replay.core, bool(self._alternatives)
+            self._output = Output(output_path, self._recording, core, self._registry, branches)
+            self._replay.on_resync = self._output.resync
+        with self._output or nullcontext():
+            self._replay_and_branch()
+            self._replay.core.pickers.close()
 
     def run_and_report(self, output_path: str | None) -> int:
         """Run, print the report however that ends, and return the exit status."""
@@ -91,10 +87,6 @@ class Batch:
             return INTERRUPTED
         say(*self.report)
         return int(self.diverged and self._verify)
-
-    def _run(self) -> None:
-        self._replay_and_branch()
-        self._replay.core.pickers.close()
 
     def _replay_and_branch(self) -> None:
         scenario = self._scenario
@@ -124,9 +116,8 @@ class Batch:
                 title = session_title(self.position + 1, session)
                 self.replay_report.append(f"The recording has no end for {title}.")
                 self._run_session(session, replay.advance)
-                self.replay_report.append(
-                    f"Here it ended, with {counted(len(replay.decisions), 'decision')}."
-                )
+                made = counted(len(replay.decisions), "decision")
+                self.replay_report.append(f"Here it ended, with {made}.")
             elif self._is_watched():
                 self._run_session(session, replay.advance)
             else:

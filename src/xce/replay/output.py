@@ -6,10 +6,11 @@ An interruption waits until a write is over, so Ctrl-C leaves a whole file.
 import os
 import signal
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from xce.core.engine import Core
 from xce.core.model.decisions import Decision
+from xce.errors import InputError
 from xce.pickers.registry import Registry
 from xce.recording.entries import Session
 from xce.recording.reader import Recording
@@ -17,13 +18,12 @@ from xce.recording.recorder import Recorder
 from xce.replay.player import Replay
 
 
-class Output:
+class Output(AbstractContextManager["Output"]):
     def __init__(self, path: str, recording: Recording, core: Core, registry: Registry, branch: bool) -> None:
         """Begin with `core`. The header names the recording's pickers, as they are now."""
         pickers = {name for header in recording.headers for name in header.pickers}
         pickers.update(core.config.picker_names())
         self.sessions = 0
-        self.refused = False  # its input turned out to be bad
         self._recording = recording
         self._resynced_at = -1
         self._recorder = Recorder(path, core, registry, "branch" if branch else "replay", pickers)
@@ -47,11 +47,11 @@ class Output:
                 self._recorder.resync(replay.core)
                 self._resynced_at = replay.position
 
-    def close(self) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         """End the file. After bad input remove it, since it would pass for the whole of the replay."""
         with self._writing():
             self._recorder.close()
-            if self.refused or self._recording.damaged:
+            if isinstance(error, InputError) or self._recording.damaged:
                 os.unlink(self._recorder.path)
 
     @contextmanager

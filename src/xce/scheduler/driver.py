@@ -29,6 +29,7 @@ from xce.core.model.specs import NEVER
 from xce.core.registry import Registry
 from xce.errors import PickerError
 from xce.recording.entries import SessionSummary
+from xce.recording.roster import updated_config
 from xce.scheduler.answers import Answerer
 from xce.scheduler.recordings import Recordings
 from xce.scheduler.stalling import stall
@@ -206,10 +207,8 @@ class Driver:
         for event in message.events:
             if isinstance(event, JobsPush):
                 _share_texts(event)
-            elif isinstance(event, ConfigUpdate):
-                self._config = event.config
-            elif isinstance(event, QueueUpdate):
-                self._config = self._config.with_queue(event.queue)
+            elif isinstance(event, (ConfigUpdate, QueueUpdate)):
+                self._config = updated_config(self._config, event)
         if self._config is not config:
             self._add_windows()
 

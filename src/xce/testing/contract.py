@@ -1,5 +1,6 @@
 """Runs a picker through unruly scenarios, and checks what record and replay need of it."""
 
+import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import chain, zip_longest
@@ -13,8 +14,9 @@ from xce.core.model.events import Event, JobStateChange
 from xce.core.model.reasons import Cause
 from xce.core.model.snapshot import Snapshot
 from xce.core.model.specs import NEVER, JobState
+from xce.core.parameters import read_parameters
 from xce.core.registry import Registry
-from xce.errors import PickerError
+from xce.errors import InputError, PickerError
 from xce.pickers.registry import built_in_registry, factory_of
 from xce.recording.describe import describe
 from xce.testing.scenario import Scenario
@@ -30,14 +32,16 @@ def check_picker(definition: Callable[..., Any], seeds: int = 5, **parameters: A
     It must offer only waiting jobs, each once a session; offer every job in the end; change nothing when it
     is only asked about; and, restored from a snapshot at any session, decide as it did the first time.
     """
-    name = getattr(definition, "picker_name", definition.__name__)
-    registry = built_in_registry()
-    registry.add(name, partial(factory_of(definition), **parameters))
+    if not callable(definition) or seeds < 1:
+        raise InputError("check_picker takes a Picker subclass or a key function, and at least 1 seed")
+    name = getattr(definition, "picker_name", None) or getattr(definition, "__name__", "key")
+    registry, factory = built_in_registry(), factory_of(definition)
+    texts = {key: value for key, value in parameters.items() if isinstance(value, str)}  # such as "90m"
+    registry.add(name, partial(factory, **parameters | read_parameters(name, factory, json.dumps(texts))))
     for seed in range(seeds):
         for backfill in Backfill:
-            check_scenario(
-                Scenario(seed, name, backfill), registry, f"picker {name} (seed {seed}, {backfill})"
-            )
+            subject = f"picker {name} (seed {seed}, {backfill})"
+            check_scenario(Scenario(seed, name, backfill), registry, subject)
 
 
 def play(scenario: Scenario, core: Core) -> Iterator[Step]:

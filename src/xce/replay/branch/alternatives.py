@@ -55,9 +55,8 @@ class Arguments:
         self.host_count = 0
         for word in words:
             key, equals, value = word.partition("=")
-            key = (
-                key if "." in key else key.lower().lstrip("-").replace("-", "_")
-            )  # a site's names stay as they are
+            if "." not in key:  # a site's names stay as they are
+                key = key.lower().lstrip("-").replace("-", "_")
             if equals and self.options.setdefault(key, value) != value:
                 raise InputError(f"{key[:40]} is given twice")
 

@@ -13,14 +13,7 @@ from msgspec import Struct
 from xce.core import queries
 from xce.core.engine import Core
 from xce.core.model.decisions import Decision, Pend
-from xce.core.model.events import (
-    Event,
-    HostClose,
-    HostLoss,
-    HostPush,
-    QueueUpdate,
-    RunWindow,
-)
+from xce.core.model.events import Event, HostClose, HostLoss, HostPush, QueueUpdate, RunWindow
 from xce.core.model.reasons import Reason
 from xce.errors import InputError
 from xce.recording.describe import job_ids, kind_of

@@ -7,7 +7,7 @@ decisions the core cannot be asked anything, so questions go to a second core at
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import NoReturn
 
@@ -78,15 +78,14 @@ class Debugger(ExitStack):
             if output_path is not None:
                 core = Replay(recording, registry).core
                 output = Output(output_path, recording, core, registry, bool(alternatives))
-                self._output = cleanup.enter_context(closing(output))
+                self._output = cleanup.enter_context(output)
             self.push(cleanup.pop_all())
 
     @property
     def replay(self) -> Replay:
         if self._replay is None:
-            replay = self.replay_at(self.position)
-            replay.on_resync = self._output.resync if self._output else None
-            self._replay, self.position = replay, replay.position
+            self._replay = replay = self._main_replay_at(self.position)
+            self.position = replay.position
             if replay.first_position <= self.checked:
                 self.checked = max(self.checked, replay.position)
         return self._replay
@@ -151,9 +150,7 @@ class Debugger(ExitStack):
     def goto(self, position: int) -> None:
         """Move to a boundary. Sessions that are yet to be verified or written are run, not jumped over."""
         left = self.position
-        reachable = (
-            min(position, max(self.checked, self.position)) if self.verify or self._output else position
-        )
+        reachable = min(position, max(self.checked, left)) if self.verify or self._output else position
         if self.session or reachable != self.position:
             self.reset(reachable)
         if divergence := self.replay.divergence:
@@ -190,6 +187,11 @@ class Debugger(ExitStack):
                     writer.write(entry)
         return position - self.position
 
+    def _main_replay_at(self, position: int) -> Replay:
+        replay = self.replay_at(position)
+        replay.on_resync = self._output.resync if self._output else None
+        return replay
+
     def _items(self, session: Session) -> Iterator[Event | Decision]:
         yield from session.events
         replay = self.replay
@@ -205,8 +207,7 @@ class Debugger(ExitStack):
             replay.finish(session)
         except Divergence as divergence:
             if self._blames_snapshot(replay):
-                self._replay = replay = self.replay_at(replay.position)
-                replay.on_resync = self._output.resync if self._output else None
+                self._replay = replay = self._main_replay_at(replay.position)
             else:
                 self._note(divergence)
         if self._output:

@@ -32,7 +32,7 @@ def converse(debugger: Debugger) -> int:
 
 def _piped() -> Iterator[str]:
     if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="backslashreplace")
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="backslashreplace", newline=None)
     while line := sys.stdin.readline(MAX_LINE_CHARACTERS + 2):
         rest = line
         while rest and not rest.endswith("\n"):

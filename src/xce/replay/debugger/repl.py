@@ -3,6 +3,7 @@
 A command that fails, is mistyped or is interrupted says so and leaves the debugger usable.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from inspect import cleandoc
 
@@ -20,11 +21,9 @@ from xce.replay.debugger import views
 from xce.replay.debugger.breakpoints import DECISION_KINDS, EVENT_KINDS, Breakpoint
 from xce.replay.debugger.cursor import Debugger
 from xce.replay.debugger.motion import Motion
-from xce.replay.debugger.order import offered
 from xce.replay.player import position_before
 from xce.replay.story.life import Story
-from xce.replay.story.remedies import find_remedies
-from xce.replay.story.telling import tell, tell_remedies, waited_ns
+from xce.replay.story.telling import tell, tell_remedies
 from xce.text.terminal import print_json, print_table, printable
 from xce.text.times import format_time, last_of_second, parse_time
 from xce.text.units import DAY_NS, SECOND_NS, counted, format_duration, parse_duration
@@ -32,6 +31,7 @@ from xce.text.wording import suggest
 
 MAX_LINE_CHARACTERS = 4096
 MOST_ROWS = 40
+CUT_COLUMNS = ("USER", "QUEUE", "WHERE/WHY", "JOBS", "HOSTS", "OUTCOME")
 ALIASES = {"s": "step", "n": "next", "c": "continue", "b": "break", "i": "info", "q": "quit"}
 ALIASES |= {"exit": "quit", "h": "help", "?": "help", "run": "continue"}
 TOPICS = [*views.LISTINGS, "picker", "order", "session", "breakpoints"]
@@ -52,12 +52,9 @@ class Repl:
     def greet(self) -> None:
         self.motion.show_notices()
         recording = self.debugger.recording
-        start_ns = self.debugger.start_ns
-        span = f"{format_time(start_ns)} to {format_time(recording.end_ns)}"
-        say(
-            f"{counted(recording.sessions, 'session')}{f', {span}' if recording.sessions else ''}.",
-            "Try `story JOB`, or `help`.",
-        )
+        span = f", {format_time(self.debugger.start_ns)} to {format_time(recording.end_ns)}"
+        say(f"{counted(recording.sessions, 'session')}{span if recording.sessions else ''}.")
+        say("Try `story JOB`, or `help`.")
 
     def execute(self, line: str) -> None:
         try:
@@ -69,11 +66,8 @@ class Repl:
             self.refused = True
             click.echo(f"error: {printable(str(error))}", err=True)
         except KeyboardInterrupt as interrupt:
-            say(*frames_in_picker(interrupt))
-            say(
-                "Interrupted."
-                + f" This is the boundary after session {self.debugger.position}." * self.motion.moving
-            )
+            place = f" This is the boundary after session {self.debugger.position}." * self.motion.moving
+            say(*frames_in_picker(interrupt), f"Interrupted.{place}")
         finally:
             self.motion.recover()
 
@@ -172,7 +166,7 @@ class Repl:
         elif topic == "picker":
             say(*views.picker(self._core()))
         elif topic == "order":
-            _print_listing(offered(self.debugger), words[1:])
+            _print_listing(views.offered(self.debugger), words[1:])
         elif topic == "breakpoints":
             rows: list[Sequence[object]] = [(n, str(point)) for n, point in self.breakpoints.numbered.items()]
             _print_listing(views.Listing(("NUMBER", "ON"), rows, "There is no breakpoint."), words[1:])
@@ -204,10 +198,9 @@ class Repl:
         with muted():
             story = Story(recording, registry, self._job("story", words))
         say(*tell(story))
-        if waited_ns(story):
-            with muted():
-                remedies = find_remedies(recording, registry, story)
-            say(*tell_remedies(story, remedies))
+        with muted():
+            remedies = tell_remedies(recording, registry, story)
+        say(*remedies)
 
     def do_snapshot(self, words: list[str]) -> None:
         """snapshot save FILE
@@ -215,7 +208,7 @@ class Repl:
         snapshot save from-three.replay"""
         _, path = self._expect("snapshot", words if words[:1] == ["save"] else [], 2)
         try:
-            sessions = self.debugger.save_excerpt(self._core(), path)
+            sessions = self.debugger.save_excerpt(self._core(), os.path.expanduser(path))
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
         say(f"Saved this state and the {counted(sessions, 'session')} after it to {path}.")
@@ -234,9 +227,8 @@ class Repl:
         At a divergence, stop (on) or simulate the rest (off).
         verify on"""
         if words:
-            self.debugger.verify = (
-                _choose(self._expect("verify", words, 1)[0], ["on", "off"], "setting") == "on"
-            )
+            [word] = self._expect("verify", words, 1)
+            self.debugger.verify = _choose(word, ["on", "off"], "setting") == "on"
         say(f"Verification is {'on' if self.debugger.verify else 'off'}.")
 
     def do_help(self, words: list[str]) -> None:
@@ -306,15 +298,12 @@ class Repl:
         return min(choices, key=lambda ns: (max(first_ns - ns, ns - last_ns, 0), abs(ns - now_ns)))
 
     def _job(self, command: str, words: list[str]) -> int:
-        return whole_number(
-            "a job id", self._expect(command, words[1:] if words[:1] == ["job"] else words, 1)[0]
-        )
+        [word] = self._expect(command, words[1:] if words[:1] == ["job"] else words, 1)
+        return whole_number("a job id", word)
 
     def _present_job(self, command: str, words: list[str]) -> int:
         job_id, session = self._job(command, words), self.debugger.session
-        if session and any(
-            isinstance(event, JobsPush) and job_id in job_ids(event) for event in session.events
-        ):
+        if session and any(isinstance(one, JobsPush) and job_id in job_ids(one) for one in session.events):
             raise InputError(f"job {job_id} arrives in this session; end it with `next`, then ask")
         return job_id
 
@@ -336,12 +325,8 @@ def _print_listing(listing: views.Listing, words: list[str]) -> None:
         say("No row has those words." if listing.rows else listing.empty)
         return
     shown = rows if "--all" in words else rows[:MOST_ROWS]
-    numeric = [
-        header for header, value in zip(listing.headers, rows[0], strict=True) if isinstance(value, int)
-    ]
-    print_table(
-        listing.headers, shown, right=numeric, cut=("USER", "QUEUE", "WHERE/WHY", "JOBS", "HOSTS", "OUTCOME")
-    )
+    numeric = [name for name, value in zip(listing.headers, rows[0], strict=True) if isinstance(value, int)]
+    print_table(listing.headers, shown, right=numeric, cut=CUT_COLUMNS)
     if len(shown) < len(rows):
         say(f"and {len(rows) - len(shown):,} more; add --all, or words that a row must have")
 

@@ -1,4 +1,4 @@
-"""What the debugger shows of a core between two sessions. Nothing here changes the core."""
+"""What the debugger shows of a core between two sessions. Nothing here changes the debugger's own core."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,15 +8,20 @@ from msgspec import Struct
 from xce.config.hostnames import collect_hosts
 from xce.core import queries
 from xce.core.engine import Core
+from xce.core.jobs import Job
+from xce.core.model.decisions import Decision, Dispatch, Preempt
 from xce.core.model.snapshot import Snapshot
 from xce.core.model.specs import NEVER, HostGrant, JobSpec, RunningJob
 from xce.errors import InputError
 from xce.recording.describe import describe_job
 from xce.recording.roster import Roster
+from xce.replay.console import muted
+from xce.replay.debugger.cursor import Debugger
 from xce.sim.forecast import forecast
 from xce.text.times import format_time
 from xce.text.units import format_duration, format_size
 from xce.text.why import describe_pending, reason_in_full, reason_in_short
+from xce.text.wording import some_jobs
 
 
 class Listing(Struct, frozen=True):
@@ -32,7 +37,7 @@ def jobs(core: Core) -> Listing:
     for job, reason in zip(listed, queries.reasons(core, [job.spec.id for job in listed]), strict=True):
         spec, state = job.spec, "pending" if reason else "running"
         since = format_time(spec.submit_ns if reason else job.start_ns)
-        detail = reason_in_short(reason) if reason else hosts_of(job.shares)
+        detail = reason_in_short(reason) if reason else _hosts_of(job.shares)
         rows.append((spec.id, state, spec.user, roster.queue_of(spec), spec.slots, since, detail))
     headers = ("JOB", "STATE", "USER", "QUEUE", "SLOTS", "SINCE", "WHERE/WHY")
     return Listing(headers, rows, "No job is pending or running.")
@@ -92,12 +97,51 @@ def reservations(core: Core) -> Listing:
             held.job_id,
             format_time(held.start_ns) if held.start_ns < NEVER else "after jobs with no limit",
             sum(share.slots for share in held.shares),
-            hosts_of(held.shares),
+            _hosts_of(held.shares),
         )
         for held in queries.reservations(core)
     ]
     empty = f"The last session made no reservation; backfill is {core.config.backfill}."
     return Listing(("JOB", "START", "SLOTS", "HOSTS"), rows, empty)
+
+
+def offered(debugger: Debugger) -> Listing:
+    """Run the session under way, or else the last, again, and note what became of each job offered."""
+    headers = ("PLACE", "JOB", "USER", "QUEUE", "SLOTS", "KEY", "OUTCOME")
+    if not (debugger.session or debugger.position):
+        return Listing(headers, [], "No session has run yet.")
+    replay = debugger.replay_at(debugger.position - (debugger.session is None))
+    session = replay.upcoming()
+    assert session is not None
+    with muted():
+        replay.begin(session)
+        core = replay.core
+        offers: list[tuple[Job, object]] = []
+        decisions: dict[Job, Decision] = {}
+        core.pickers.on_offer = lambda job: offers.append((job, core.pickers.of(job).call("key_of", job)))
+        core.push_events(session.events, session.now_ns)
+        for decision in core.go(session.now_ns):
+            if offers:
+                decisions[offers[-1][0]] = decision
+    starts = {held.job_id: held.start_ns for held in queries.reservations(core)}
+    blocked = set(core.session.backfill.blocked)  # a job in several queues has its reservation in one
+    rows: list[Sequence[object]] = []
+    for place, (job, key) in enumerate(offers, 1):
+        outcome = _outcome(job, decisions.get(job), starts.get(job.spec.id) if job in blocked else None)
+        shown = None if key is None else str(key)
+        rows.append((place, job.spec.id, job.spec.user, job.job_class.queue.name, job.slots, shown, outcome))
+    return Listing(headers, rows, "No job was offered.")
+
+
+def _outcome(job: Job, decision: Decision | None, reserved_ns: int | None) -> str:
+    if isinstance(decision, Dispatch):
+        return f"started on {_hosts_of(decision.shares)}"
+    if isinstance(decision, Preempt):
+        return f"preempts {some_jobs([victim.job_id for victim in decision.victims])}"
+    if reserved_ns is not None:
+        return "reserved" + (f" for {format_time(reserved_ns)}" if reserved_ns < NEVER else "")
+    why = job.job_class.reported
+    return f"pending: {reason_in_short(why)}" if why else "pending"
 
 
 def picker(core: Core) -> list[str]:
@@ -129,7 +173,7 @@ def show(core: Core, job_id: int, now_ns: int) -> list[str]:
         waited = format_duration(max(now_ns - spec.submit_ns, 0))
         return [*lines, f"  Pending, {waited} after that" + (f": {reason_in_full(reason)}" if reason else "")]
     lines.append(
-        f"  Running since {format_time(run.start_ns)} on {hosts_of(run.shares)}, attempt {run.attempt}"
+        f"  Running since {format_time(run.start_ns)} on {_hosts_of(run.shares)}, attempt {run.attempt}"
     )
     if run.limit_ns:
         lines.append(f"  Reaches its limit at {format_time(run.start_ns + run.limit_ns)}")
@@ -157,7 +201,7 @@ def _find(snapshot: Snapshot, job_id: int) -> tuple[JobSpec, RunningJob | None]:
     raise InputError(f"job {job_id} is neither pending nor running here; `story {job_id}` looks everywhere")
 
 
-def hosts_of(shares: Sequence[HostGrant]) -> str:
+def _hosts_of(shares: Sequence[HostGrant]) -> str:
     return shares[0].host if len(shares) == 1 else collect_hosts(share.host for share in shares)
 
 

@@ -11,7 +11,7 @@ from xce.recording.describe import describe_job
 from xce.recording.reader import Recording
 from xce.replay.console import first_rows, log
 from xce.replay.story.life import Blocker, Moment, NoSuchJobError, Story
-from xce.replay.story.remedies import Remedies, find_remedies
+from xce.replay.story.remedies import find_remedies
 from xce.text.terminal import format_table
 from xce.text.times import format_time
 from xce.text.units import counted, format_duration, format_size
@@ -32,15 +32,12 @@ def tell_story(folder: str, job_id: int, registry: Registry) -> list[str]:
     try:
         recording = Recording(folder)
         story = Story(recording, registry, job_id)
-        lines = tell(story)
-        if waited_ns(story):
-            lines += tell_remedies(story, find_remedies(recording, registry, story), as_events=False)
+        return tell(story) + tell_remedies(recording, registry, story, as_events=False)
     except NoSuchJobError:
         raise
     except (InputError, OSError) as error:
         log.warning("cannot tell the story of job %d: %s", job_id, error)
         raise InputError("the flight recording cannot be read; try again, or ask an admin") from None
-    return lines
 
 
 def tell(story: Story) -> list[str]:
@@ -50,15 +47,18 @@ def tell(story: Story) -> list[str]:
     lacked = max(story.lacked_ns, key=story.lacked_ns.__getitem__, default="slots")
     lines += section("Who held what it needed", culprits(story.blockers, story.held_ns, lacked))
     lines += section("Who it had to leave room for", culprits(story.blockers, story.yielded_ns, "slots"))
-    return lines + section(
-        f"Who overtook it: {counted(len(story.overtakers), 'later job')}", _overtakers(story)
-    )
+    later = counted(len(story.overtakers), "later job")
+    return lines + section(f"Who overtook it: {later}", _overtakers(story))
 
 
-def tell_remedies(story: Story, remedies: Remedies, as_events: bool = True) -> list[str]:
-    how, at = (
-        ("WITH THIS LINE IN --sim-alt-events", f"{remedies.at} ") if as_events else ("WITH THIS CHANGE", "")
-    )
+def tell_remedies(
+    recording: Recording, registry: Registry, story: Story, as_events: bool = True
+) -> list[str]:
+    if not waited_ns(story):
+        return []
+    remedies = find_remedies(recording, registry, story)
+    how = "WITH THIS LINE IN --sim-alt-events" if as_events else "WITH THIS CHANGE"
+    at = f"{remedies.at} " if as_events else ""
     rows = [(format_duration(gain_ns), at + change) for gain_ns, change in remedies.helpful]
     table = format_table(("SOONER BY", how), rows, right=("SOONER BY",))
     lines = [f"  {line}" for line in table] if rows else []
