@@ -122,6 +122,11 @@ def test_no_output_replaces_a_file_of_a_folder_that_is_read(xce_simulate, tmp_pa
     assert len(rows(site / "jobs.csv")) == 1401
 
 
+def test_a_plugin_that_no_variant_uses_is_warned_of(xce_simulate, log, last_first):
+    assert "choose one with --picker" in xce_simulate(log, "--plugin", last_first).stderr
+    assert not xce_simulate(log, "--plugin", last_first, "--picker", "last_first").stderr
+
+
 def test_a_picker_that_fails_in_another_process_is_named(xce_simulate, log, last_first):
     last_first.write_text(last_first.read_text().replace("-job.id", "1 // 0"))
     done = xce_simulate(

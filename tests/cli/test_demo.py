@@ -1,3 +1,4 @@
+import gzip
 import os
 import signal
 import subprocess
@@ -7,6 +8,8 @@ import psutil
 import pytest
 
 from tests.cluster import clean_environment
+from tests.manual import ROOT
+from xce.cli.demo import SITE
 from xce.local.supervisor import program
 
 
@@ -39,8 +42,16 @@ def test_the_demo_verifies_real_jobs_and_ends_with_its_report(tmp_path):
     assert (process.returncode, errors) == (0, "")
     (scratch,) = tmp_path.glob("xce-demo-*")
     assert len(list(scratch.glob("output/*.out"))) == 47
-    assert "decisions: zero divergence" in printed and "sjf / easy" in printed
+    assert "decisions: zero divergence" in printed and "\n  sjf " in printed
+    for words in ("Job 3: 3 slots", "An outage of gpu02", "“+2 gpu hosts” cuts"):
+        assert words in printed
     assert printed.endswith(f"{scratch}/report.html\n") and (scratch / "report.html").stat().st_size
+
+
+def test_its_site_is_the_example():
+    history = ROOT / "examples/history"
+    assert gzip.decompress((SITE / "sacct.txt.gz").read_bytes()) == (history / "untold.txt").read_bytes()
+    assert (SITE / "slurm.conf").read_bytes() == (history / "slurm.conf").read_bytes()
 
 
 @pytest.mark.parametrize("moment", ["$ xce up", "$ xce why"])

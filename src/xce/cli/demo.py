@@ -24,8 +24,9 @@ from xce.text.terminal import printable
 from xce.text.units import SECOND_NS
 
 SLOTS = 8
-RECORDING = "recordings/demo.replay"
+RECORDING = "recordings/flight"
 REPORT = "report.html"
+SITE = Path(__file__).with_name("demo_site")  # untold.txt and slurm.conf of examples/history
 _CHART_WIDTH = 56
 _WAIT_STEP_S = 0.2
 _MOST_WAIT_STEPS = 600
@@ -45,11 +46,14 @@ class Tour:
         click.secho(f"\n{title}", bold=True, fg="cyan")
         click.echo(textwrap.fill(text, 78))
 
-    def show(self, line: str) -> None:
-        """Run a command as a user would type it, and print it with its output."""
+    def show(self, line: str, *starts: str) -> None:
+        """Run a command, and print it with its output, or with only the paragraphs that start so."""
         self.check()
         click.echo("\n  " + click.style("$ " + line.replace("\n", " \\\n      "), bold=True))
-        click.echo(textwrap.indent(printable(self.run(line).rstrip()), "  "))
+        text = self.run(line).rstrip()
+        if starts:
+            text = "\n\n".join(one for one in text.split("\n\n") if one.startswith(starts)) + "\n..."
+        click.echo(textwrap.indent(printable(text), "  "))
 
     def run(self, line: str) -> str:
         done = subprocess.run(
@@ -71,7 +75,7 @@ class Tour:
 
 @click.command()
 def demo() -> None:
-    """Run, record, replay and compare a few dozen real jobs.
+    """Run and replay real jobs, then audit a Slurm history.
 
     It uses a new scratch directory, touches no other cluster, and leaves nothing running.
 
@@ -92,6 +96,7 @@ def demo() -> None:
         finally:
             tour.run("xce down --force")
         _look_back(tour)
+        _ask_of_a_site(tour)
     except click.Abort:
         shutil.rmtree(tour.folder, ignore_errors=True)
         click.echo("\nInterrupted. The demo's cluster is stopped, and its files are removed.", err=True)
@@ -101,11 +106,8 @@ def demo() -> None:
 
 def _run_live(tour: Tour) -> int:
     """Record a busy cluster until it is idle, and return the job whose wait is the most puzzling."""
-    tour.heading(
-        "1. Start a cluster, and record it", "Three real processes. No root, no setup, no open port."
-    )
-    tour.show(f"xce up --slots {SLOTS}")
-    tour.show(f"xceadmin scheduler record start {os.path.basename(RECORDING)}")
+    tour.heading("1. Start a cluster that records itself", "No root, no setup, no open port.")
+    tour.show(f"xce up --slots {SLOTS} --flight-recorder 100M")
     with Client() as client:
         ids = _submit_jobs(client, tour.folder)
         tour.heading(
@@ -119,7 +121,8 @@ def _run_live(tour: Tour) -> int:
         click.echo("\nAll succeeded. `assemble` needed every slot, so while it waited, only jobs")
         click.echo("with limits too short to delay it were let past:\n")
         click.echo("\n".join(_chart(client.jobs(*ids.values()))))
-    tour.show("xceadmin scheduler record stop")
+    tour.heading("3. Ask why one waited", "The answer comes from the recording, as do the remedies.")
+    tour.show(f"xce story {ids['align']}", "Job", "Why it waited", "What would have changed")
     return ids["align"]
 
 
@@ -147,13 +150,9 @@ def _submit_jobs(client: Client, folder: Path) -> dict[str, int]:
 
 
 def _wait(tour: Tour, client: Client, ids: list[int]) -> None:
-    counts = client.wait(*ids, timeout=0)
-    total = sum(counts.values())
-    if sys.stdout.isatty():
-        click.echo()
-    with click.progressbar(
-        length=total, label="  Running", show_eta=False, show_pos=True, hidden=not sys.stdout.isatty()
-    ) as bar:
+    total = len(client.jobs(*ids))
+    hidden = not sys.stdout.isatty()
+    with click.progressbar(length=total, label="  Running", show_eta=False, hidden=hidden) as bar:
         for _ in range(_MOST_WAIT_STEPS):
             tour.check()
             counts = client.wait(*ids, timeout=_WAIT_STEP_S)
@@ -189,21 +188,26 @@ def _chart(jobs: list[JobInfo]) -> list[str]:
 
 def _look_back(tour: Tour) -> None:
     tour.heading(
-        "3. Replay it",
-        "The cluster is stopped. A new process feeds the recorded events to the same core, and checks "
-        "each of its decisions against the one that was made live.",
+        "4. Replay it, as it was and under another policy",
+        "The cluster is stopped. The recorded events go through the same scheduler, and each decision is "
+        "checked against the live one. Then the same jobs run in order of arrival (fcfs), as they did, "
+        "and shortest time limit first (sjf).",
     )
     tour.show(f"xcesched --sim {RECORDING} --sim-verify")
+    tour.show(f"xce simulate {RECORDING} --picker builtin_fcfs --picker builtin_sjf", "Answer", "VARIANT")
+
+
+def _ask_of_a_site(tour: Tour) -> None:
+    for path in SITE.iterdir():
+        shutil.copyfile(path, tour.folder / path.name)
     tour.heading(
-        "4. Ask what if",
-        "The same jobs and the same core again, under other policies. The cluster ran fcfs / easy: "
-        "first come, first served, with backfill. sjf puts the shortest time limit first. "
-        "WAIT is the mean.",
+        "5. Audit a week of a Slurm site",
+        "The history is invented. It ran under a limit, a maintenance and an outage that are in no file.",
     )
-    tour.show(
-        f"xce simulate {RECORDING} --report {REPORT}\n"
-        "--picker builtin_fcfs --picker builtin_sjf --backfill none --backfill easy"
-    )
+    tour.show("xce audit sacct.txt.gz --cluster slurm.conf --write-cluster site.toml", "Answer", "Proposed")
+    tour.heading("6. Ask what if", "Would two more GPU hosts, at 1.50 for an hour of a GPU, be worth it?")
+    question = f"--set hosts.gpu.count=+2 --price gpu=1.5 --report {REPORT}"
+    tour.show(f"xce simulate sacct.txt.gz --cluster site.toml\n{question}", "Trust", "Answer", "VARIANT")
 
 
 def _suggest(tour: Tour, job_id: int) -> None:
@@ -213,6 +217,7 @@ def _suggest(tour: Tour, job_id: int) -> None:
         f"Step through the recording; ask it for `story {job_id}`": f"xcesched --sim {recording} -i",
         "Run jobs of your own; `xce down` stops the cluster": "xce up && xce submit -- sleep 60 && xce jobs",
         "On a Slurm site, ask why its jobs waited": "xce slurm collect site && xce audit site",
+        "Have a better setting searched for": "xce tune site --vary PriorityWeightAge=0..20000",
     }
     if not find_program("xce"):
         commands = shlex.quote(os.path.dirname(os.path.abspath(sys.argv[0])))
@@ -220,4 +225,4 @@ def _suggest(tour: Tour, job_id: int) -> None:
     for idea, command in ideas.items():
         click.echo(f"  {idea}:\n    {click.style(printable(command), bold=True)}")
     click.secho("\nThe live jobs replayed with zero divergence.", bold=True, fg="green")
-    click.echo(f"The comparison's charts are in {printable(str(tour.folder / REPORT))}")
+    click.echo(f"The what-if's charts are in {printable(str(tour.folder / REPORT))}")

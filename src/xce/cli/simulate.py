@@ -11,10 +11,11 @@ import click
 
 from xce.analysis import Variant, Workload, compare, grid, printing
 from xce.cli import whatif
+from xce.cli.base import warn
 from xce.cli.whatif import CLUSTER_HELP, INPUT, OUTPUT
 from xce.core.model.config import Backfill
 from xce.text.terminal import print_json
-from xce.workloads.fit import fit_workload
+from xce.workloads.fit import fit_workload, is_recording
 from xce.workloads.workload import rare_collections
 
 
@@ -74,6 +75,9 @@ def simulate(
     how = {name: options.pop(name) for name in ("plugins", "runs", "seed", "record")}
     how |= {"detail": bool(report), "hosts": bool(jobs_csv), "prices": whatif.read_prices(prices)}
     variants = grid(workload, clusters=given, **options)
+    used = (name for variant in variants for name in variant.cluster.config.picker_names())
+    if how["plugins"] and all(name.startswith("builtin_") for name in used) and not is_recording(workload):
+        warn("no variant uses a picker of --plugin; choose one with --picker NAME")
     if write_cluster:
         _write_cluster(write_cluster, workload, variants[0])
     with whatif.executor_at(dask) as executor, whatif.progress_bar() as progress:
