@@ -178,7 +178,7 @@ def _add_usage(workload: Workload, records: Records) -> None:
         added[run.owner.project, run.owner.user] += run.size.billing * factors.get(run.owner.qos, 1) * seconds
     for where, row in read_table(folder, "sshare.txt", "account"):
         with blaming(where):
-            total = cells.number(row.get("rawusage") or "0", 1) * growth(at_ns)
+            total = cells.integer(row.get("rawusage") or "0", 0, 1 << 64) * growth(at_ns)
         earlier = total - added[row["account"], row.get("user", "")]
         if row.get("user") and earlier > total / 20:  # less than that is the error of this sum
             workload.usage.setdefault(row["account"], {})[row["user"]] = round(earlier)

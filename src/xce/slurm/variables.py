@@ -53,7 +53,7 @@ def allocation(
         JOB_CPUS_PER_NODE=counts(share.slots for share in shares),
         TASKS_PER_NODE=counts(spread(number(env, "NTASKS") or sum(room), room)),
         JOB_PARTITION=request.queue,
-        JOB_ACCOUNT=request.project,
+        JOB_ACCOUNT=request.project.removesuffix(f"/{env.get('SLURM_JOB_USER')}"),  # a user's subproject
         JOB_QOS=request.qos,
     )
 
