@@ -154,6 +154,19 @@ def test_a_job_runs_again_in_an_account_whose_limit_has_tightened_since(site):
     assert hours(simulate(workload)) == {"1": (0, 1)}
 
 
+def test_each_job_is_judged_by_its_own_account_and_memory(site):
+    asked = [("roomy", "2G"), ("tiny", "1G"), ("twin", "2G"), ("tiny", "512M"), ("twin", "4G")]
+    rows = [
+        row(n, n, n, n + 1, f"cpu=1,mem={mem}", "n3", Account=account, Partition="big", QOS="low")
+        for n, (account, mem) in enumerate(asked, 1)
+    ]
+    accounts = "roomy|root||1|mem=8G|\ntiny|root||1|mem=1G|\ntwin|root||1|mem=1G|\n"
+    node, partition = "NodeName=n3 CPUTot=1 RealMemory=9000\n", "PartitionName=big Nodes=n3\n"
+    workload = site(*rows, assoc=accounts, nodes=node, partitions=partition)
+    assumed = simulate(workload).schedule.assumptions
+    assert [count for note, count in assumed.items() if "does without its memory" in note] == [2]
+
+
 def test_a_node_that_is_gone_serves_until_its_last_job(site):
     runs = [(0, 0, "n1"), (0, 0, "n2"), (0, 0, "old1"), (2, 2, "n1"), (2, 2, "n2"), (2, 3, "n1")]
     rows = [

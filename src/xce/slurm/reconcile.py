@@ -52,7 +52,7 @@ def reconciled(workload: Workload, cluster: Cluster) -> Workload:
             needs = requests[row] = replace(needs, slots=needs.least_slots)
         if job.id in workload.never_ran:
             continue
-        project = judge.limited_project(job.project, job.user)
+        project = judge.alike_project(job.project, job.user)
         most_ns = judge.most_ns(job.queue, job.qos, project)
         if 0 < most_ns < (job.limit_ns or workload.run_ns[row]):
             extended_ns[job.id] = job.limit_ns or workload.run_ns[row]
@@ -93,9 +93,11 @@ class _Judge:
         self._slots = {host.name: host.slots for host in cluster.hosts}
         self._fitter = RequestFitter(cluster)
         self._tree = ProjectTree(config)
+        self._alike: dict[str, str] = {"[]": ""}  # a project for each chain of limits
+        self._enough_mib: dict[tuple[str, str, str, Needs], int] = {}  # the most that was found to fit
         self.exclusive = {queue.name for queue in config.queues if "exclusive" in queue.resreq}
         self.most_ns, self.relaxed = cache(self._most_ns), cache(self._relaxed)
-        self.limited_project = cache(self._limited_project)
+        self.alike_project = cache(self._alike_project)
         queues = tuple(replace(queue, job_pick_plugin="") for queue in config.queues)
         qos = {each.name: each for each in (QosConfig(_EXCEPTION), *config.qos)}
         plain = replace(config, job_pick_plugin=Config().job_pick_plugin, pickers={})
@@ -108,12 +110,12 @@ class _Judge:
         sizes = [self._slots.get(name, 0) for name in host_names(nodes)]
         return sum(sizes) * all(sizes)
 
-    def _limited_project(self, project: str, user: str) -> str:
-        """Return a job's project, or "" if no limit is on that, so that most jobs are judged together."""
+    def _alike_project(self, project: str, user: str) -> str:
+        """Return the first project with the same limits as this job's, so that many are judged together."""
         project = project_of(self._config, project, user)
         rules = self._tree.lineage(project)
-        limited = any(each.max or each.max_per_user or each.max_per_job or each.max_time_ns for each in rules)
-        return project if limited else ""
+        limits = ((each.max, each.max_per_user, each.max_per_job, each.max_time_ns) for each in rules)
+        return self._alike.setdefault(str(list(filter(any, limits))), project)
 
     def _most_ns(self, queues: str, qos: str, project: str) -> int:
         config = self._config
@@ -126,10 +128,15 @@ class _Judge:
 
     def _relaxed(self, queue: str, qos: str, project: str, needs: Needs) -> tuple[Needs, _Fields, str]:
         """Return the nearest request that can run, and what it does without, if anything."""
+        rest = queue, qos, project, replace(needs, mem_mib=0)
+        if 0 < needs.mem_mib <= self._enough_mib.get(rest, -1):
+            return needs, {}, ""
         for fewer, fields, why in _relaxations(needs):
             slots, resreq, _ = self._fitter.fit(fewer, queue)
             spec = JobSpec(1, 0, slots or needs.slots, 1, "", queue, project, resreq=resreq, qos=qos)
             if not queries.obstacle(self._core, replace(spec, **fields)):
+                if not why:
+                    self._enough_mib[rest] = max(needs.mem_mib, self._enough_mib.get(rest, -1))
                 return fewer, fields, why
         return needs, {}, ""
 

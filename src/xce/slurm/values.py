@@ -141,7 +141,9 @@ def items(text: str) -> list[str]:
 def number(record: dict[str, str], *keys: str, default: int = 0) -> int:
     """Return the first of these keys that is set."""
     for key in keys:
-        if record.get(key, "").upper() not in ("", "UNLIMITED", "INFINITE", "N/A", "-1"):
+        if (text := record.get(key, "")).isdecimal() and len(text) < 16:
+            return int(text)
+        if text.upper() not in ("", "UNLIMITED", "INFINITE", "N/A", "-1"):
             with blaming(key):
-                return cells.integer(record[key], 0, MAX_AMOUNT)
+                return cells.integer(text, 0, MAX_AMOUNT)
     return default
