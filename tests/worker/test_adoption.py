@@ -9,6 +9,7 @@ import xce
 from tests.cluster import LiveCluster, fake_gpus, is_alive
 from tests.waiting import wait_until
 from xce.text.units import SECOND_NS
+from xce.tls.identity import Role
 
 
 def test_with_no_worker_a_time_limit_holds_and_an_exit_code_is_kept(tmp_path):
@@ -31,6 +32,18 @@ def test_with_no_worker_a_time_limit_holds_and_an_exit_code_is_kept(tmp_path):
         ended = cluster.wait(limited)
         assert ended.state == "timeout"
         assert 2 * SECOND_NS <= ended.end_ns - ended.start_ns < 4 * SECOND_NS
+
+
+def test_a_worker_that_is_started_in_another_directory_does_not_have_the_jobs_taken_as_lost(tmp_path):
+    with LiveCluster(tmp_path, tls=True).start() as cluster:
+        job, _ = cluster.start_waiting()
+        cluster.kill("node1")
+        by_hand = ("xce", "worker", "--credentials", cluster.credentials("node1", Role.WORKER))
+        refused = cluster.run(*by_hand, env={"XCE_DIR": str(tmp_path / "other")}, check=False)
+        assert "under a worker with another XCE_DIR" in refused.stderr
+        cluster.restart("node1")
+        (tmp_path / "go").touch()
+        assert cluster.wait(job).state == "done"
 
 
 def test_a_cancel_waits_for_the_next_worker(tmp_path):

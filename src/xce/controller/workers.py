@@ -60,6 +60,12 @@ class Workers:
             raise XceError("a worker's first message must be Join")
         _check_join(peer, join)
         host = await self._vacate(join)
+        own = (run for _, run in self._jobs.on(host) if run.host == host.name)
+        if not join.attempts and any(_looks_elsewhere(join, run) for run in own):
+            raise XceError(
+                f"the jobs of {host.name} may still be running under a worker with another XCE_DIR; start "
+                f"this one with that, or if they are gone, run `xceadmin host lost {host.name}` first"
+            )
         self._join(host, peer, join)
         delivering = self._cluster.in_background(self._deliver(host, peer.link), vital=True)
         try:
@@ -243,6 +249,12 @@ class Workers:
         if job is None or job.run is None or job.attempt != report.attempt:
             return None
         return (job, job.run) if job.run.host == host.name or job.id in host.helping else None
+
+
+def _looks_elsewhere(join: Join, run: Run) -> bool:
+    """Say whether a worker is on the machine that got this run, unrestarted, but has another folder."""
+    old, new = (re.search(r"@(\w+)\.(\w+)$", each.incarnation) for each in (run, join))
+    return old is not None and new is not None and old[1] != new[1] and old[2] == new[2]
 
 
 def _check_join(peer: Peer, join: Join) -> None:

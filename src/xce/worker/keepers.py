@@ -13,6 +13,7 @@ import re
 import socket
 import subprocess
 import sys
+import zlib
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -202,13 +203,17 @@ class Keepers:
                 await self.gather()
 
     def _read_incarnation(self, file: Path) -> str:
-        """Return a name that lasts until the machine restarts, or a keeper removes the file."""
+        """Return a name that lasts until the machine restarts, or a keeper removes the file.
+
+        What follows its @ lets the controller tell a host that has lost its jobs from a worker that looks
+        for them in another folder.
+        """
         name = file.read_text() if file.exists() else ""
         if not name:
             name = os.urandom(8).hex()
             with suppress(OSError):  # the disk is full, so the next worker must count as another incarnation
                 file.write_text(name)
-        return f"{name}.{boot_id()[:8]}"
+        return f"{name}@{zlib.crc32(bytes(file.resolve())):x}.{boot_id()[:8]}"
 
     def _log_path(self) -> str:
         directory = ClusterDirectory(os.fsdecode(self._settings.cluster_directory))
