@@ -138,9 +138,7 @@ class LiveCluster:
         processes.clear_leftovers(tags, grace_s=0)
 
     def keepers(self, name):
-        return set(
-            filter(processes.is_keeper, processes.tagged(processes.tags_for(self.directory.path, name)))
-        )
+        return processes.keepers(processes.tags_for(self.directory.path, name))
 
     def start(self, slots=2, workers=1, config=None, scheduler_args=(), worker_args=(), controller_args=()):
         """Start a controller, a scheduler and `node1` and so on, push a TOML config, and wait until ready."""

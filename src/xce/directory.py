@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from xce.errors import XceError
+
 _MAX_SOCKET_PATH = 107  # bytes, in `sockaddr_un`
 
 
@@ -32,6 +34,19 @@ class ClusterDirectory:
         """Make the directory and its usual folders, private to the user, unless they exist."""
         for folder in (self.path, self.logs, self.recordings):
             os.makedirs(folder, mode=0o700, exist_ok=True)
+
+    @contextmanager
+    def alone(self, lock: str, refusal: str = "") -> Iterator[None]:
+        """Hold a lock file here. If another process does, raise the refusal, or with none wait."""
+        import fcntl
+
+        self.create()
+        with open(os.open(self.file(lock), os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
+            except BlockingIOError:
+                raise XceError(refusal) from None
+            yield
 
     def socket_address(self) -> AbstractContextManager[str]:
         return socket_address(self.socket)

@@ -3,7 +3,6 @@
 import os
 from contextlib import closing
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,11 +11,14 @@ from xce.directory import ClusterDirectory
 from xce.errors import InputError, XceError
 from xce.text.terminal import print_json, print_table, printable
 from xce.text.units import counted
+from xce.tls.authority import Authority, Issued
+from xce.tls.credentials import load_credentials, parse_addresses
 from xce.tls.identity import DEFAULT_DAYS, Role
-
-if TYPE_CHECKING:
-    from xce.tls.authority import Authority, Issued
-    from xce.wire.blocking import BlockingLink
+from xce.tls.revocation import RevokedControllers
+from xce.wire.administration import Revoke
+from xce.wire.blocking import BlockingLink
+from xce.wire.messages import CLIENT
+from xce.wire.route import Route
 
 _ROLES = click.Choice([role.value for role in Role], case_sensitive=False)
 _NEXT_STEP = {
@@ -51,9 +53,6 @@ def init(addresses: tuple[str, ...]) -> None:
     Example:
       xceadmin cert init head.example.org standby.example.org:7117
     """
-    from xce.tls.authority import Authority
-    from xce.tls.credentials import parse_addresses
-
     controllers = parse_addresses(" ".join(addresses))
     if not controllers:
         raise InputError("give the name or address at which other machines reach the controller")
@@ -89,7 +88,7 @@ def issue(name: str, role: str, output: str | None, days: int) -> None:
       xceadmin cert issue ada --role user
     """
     output = output or f"{name}.pem"
-    _authority().issue(name, Role(role), output, days)
+    Authority(ClusterDirectory().authority).issue(name, Role(role), output, days)
     click.echo(printable(f"Wrote {output}. {_NEXT_STEP[Role(role)].format(os.path.basename(output))}"))
 
 
@@ -102,7 +101,7 @@ def list_(as_json: bool) -> None:
     Example:
       xceadmin cert list
     """
-    issued = _authority().issued()
+    issued = Authority(ClusterDirectory().authority).issued()
     if as_json:
         print_json(issued)
     else:
@@ -123,12 +122,7 @@ def revoke(name: str, role: str | None) -> None:
     Example:
       xceadmin cert revoke node1
     """
-    from xce.wire.administration import Revoke
-    from xce.wire.blocking import BlockingLink
-    from xce.wire.messages import CLIENT
-    from xce.wire.route import Route
-
-    authority = _authority()
+    authority = Authority(ClusterDirectory().authority)
     chosen = [
         one
         for one in authority.issued()
@@ -151,11 +145,8 @@ def revoke(name: str, role: str | None) -> None:
     _note_revoked(authority, chosen)
 
 
-def _revoke_controllers(authority: "Authority", chosen: list["Issued"], link: "BlockingLink") -> None:
+def _revoke_controllers(authority: Authority, chosen: list[Issued], link: BlockingLink) -> None:
     """The list is signed whatever happens, since the controller to be told may be the one that was stolen."""
-    from xce.tls.revocation import RevokedControllers
-    from xce.wire.administration import Revoke
-
     serials = tuple(one.serial for one in chosen)
     signed = authority.sign_list(serials)
     _note_revoked(authority, chosen)
@@ -178,7 +169,7 @@ def _revoke_controllers(authority: "Authority", chosen: list["Issued"], link: "B
         click.echo("No controller can serve now. Run: xceadmin cert issue NAME --role controller")
 
 
-def _note_revoked(authority: "Authority", chosen: list["Issued"]) -> None:
+def _note_revoked(authority: Authority, chosen: list[Issued]) -> None:
     for one in chosen:
         authority.note_revoked(one)
         click.echo(f"Revoked {one.name} ({one.role}, {one.serial[:12]}).")
@@ -202,8 +193,6 @@ def import_(file: str, credentials: str | None) -> None:
     Example:
       xceadmin cert import revoked.crl --credentials /etc/xce/worker.pem
     """
-    from xce.tls.credentials import load_credentials
-
     revoked = load_credentials(credentials or ClusterDirectory().credentials).revoked
     pem = revoked.read(file)
     if not revoked.learn(pem) and revoked.signed(pem) != revoked.serials:
@@ -214,13 +203,7 @@ def import_(file: str, credentials: str | None) -> None:
     click.echo("Restart any daemon that uses these credentials, since it may be connected to one.")
 
 
-def _authority() -> "Authority":
-    from xce.tls.authority import Authority
-
-    return Authority(ClusterDirectory().authority)
-
-
-def _state(issued: "Issued") -> str:
+def _state(issued: Issued) -> str:
     if issued.revoked:
         return "revoked"
     return "expired" if issued.expires < datetime.now(UTC) else "valid"

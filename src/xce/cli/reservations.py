@@ -1,6 +1,7 @@
 """`xceadmin reservation`, and reservations as every command words them."""
 
 import time
+from typing import Any
 
 import click
 
@@ -42,17 +43,7 @@ def reservation() -> None:
     "--projects", multiple=True, metavar="A,B", help="The projects that may, with those under them."
 )
 @click.option("--note", default="", help="Why; `xce why` and `xce hosts` show it.")
-def add(
-    name: str,
-    hosts: tuple[str, ...],
-    start: str,
-    end: str | None,
-    duration: str | None,
-    weekly: tuple[str, ...],
-    users: tuple[str, ...],
-    projects: tuple[str, ...],
-    note: str,
-) -> None:
+def add(name: str, **options: Any) -> None:
     """Set hosts aside. Other jobs start there only if their time limit ends before it begins.
 
     It stays through restarts and pushes of the config. Running jobs are never stopped for it.
@@ -63,17 +54,7 @@ def add(
       xceadmin reservation add class --start now --weekly Tue --users ann,bob
     """
     with Client() as client:
-        reserved = client.reserve(
-            name,
-            hosts=hosts,
-            start=start,
-            end=end,
-            duration=duration,
-            weekly=weekly,
-            users=users,
-            projects=projects,
-            note=note,
-        )
+        reserved = client.reserve(name, **options)
         config = client.queues().config
     for each, turn in coming(config):
         if each.name == name:
@@ -141,12 +122,10 @@ def coming(config: Config) -> list[tuple[Reservation, Turn]]:
 def describe(each: Reservation, turn: Turn) -> str:
     start, end = map(_moment, turn)
     when = f"from {start}" if turn[0] > time.time_ns() else "now"
-    when += f" until {end or 'it is removed'}" + (
-        f", and each {', '.join(each.windows)}" if each.windows else ""
-    )
-    return f"Reservation {each.name} holds {_hosts(each)} for {_for(each)} {when}" + (
-        f": {each.note}" if each.note else "."
-    )
+    when += f" until {end or 'it is removed'}"
+    weekly = f", and each {', '.join(each.windows)}" if each.windows else ""
+    note = f": {each.note}" if each.note else "."
+    return f"Reservation {each.name} holds {_hosts(each)} for {_for(each)} {when}{weekly}{note}"
 
 
 def _hosts(each: Reservation) -> str:

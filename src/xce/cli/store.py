@@ -4,6 +4,9 @@ import os
 
 import click
 
+from xce.client import Client
+from xce.controller.store.database import move_state, open_url
+from xce.controller.store.sqlite import Sqlite
 from xce.directory import ClusterDirectory
 from xce.errors import InputError
 from xce.text.units import counted, format_duration, parse_duration
@@ -31,9 +34,6 @@ def move(url: str) -> None:
     Example:
       xceadmin store move postgresql://xce@db/xce
     """
-    from xce.controller.store.database import move_state, open_url
-    from xce.controller.store.sqlite import Sqlite
-
     source = ClusterDirectory().database
     target = open_url(url)
     if not os.path.exists(source):
@@ -55,8 +55,6 @@ def purge(older_than: str, dry_run: bool) -> None:
     Example:
       xceadmin store purge --older-than 90d
     """
-    from xce.client import Client
-
     # Elsewhere a bare number is seconds; someone who meant days would lose far too much.
     if not any(map(str.isalpha, older_than)):
         raise InputError(f"give --older-than a unit, as in 90d or 12h; {older_than[:40]!r} has none")

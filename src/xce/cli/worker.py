@@ -1,6 +1,7 @@
 """`xce worker`: the daemon that runs jobs on one host."""
 
 import logging
+import os
 import re
 
 import click
@@ -68,6 +69,7 @@ def worker(
     Example:
       xce worker --credentials node1.pem --gpus 2,3 --attribute ib=true
     """
+    from xce.keeper.channel import Settings
     from xce.worker.daemon import serve
     from xce.worker.host import describe_host, discover_gpus, host_name
 
@@ -82,7 +84,9 @@ def worker(
         raise InputError(f"the credentials are for the host {route.name}, not {name}; leave out --name")
     devices, fault = discover_gpus(gpus)
     host = describe_host(name or route.name or host_name(), slots, devices, amounts, given.attributes, weight)
-    serve(route, host, devices, grace_s, interval_s, note=fault, in_scope=systemd_scope)
+    uuids = tuple(gpu.uuid for gpu in devices)
+    settings = Settings(os.fsencode(route.directory.path), host.name, uuids, grace_s, interval_s)
+    serve(route, host, fault, settings, systemd_scope)
 
 
 def _pairs(options: tuple[str, ...]) -> dict[str, object]:

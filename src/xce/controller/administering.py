@@ -4,7 +4,6 @@ A reservation that is added by command becomes part of the config, marked by `ad
 recorded and replayed with it.
 """
 
-import logging
 from collections import Counter
 from collections.abc import Callable
 
@@ -13,6 +12,7 @@ from msgspec.structs import replace
 from xce.config import keys
 from xce.config.reservations import MAX_RESERVATIONS, check_reservation
 from xce.config.windows import WINDOWS, time_zone, turns
+from xce.controller import log
 from xce.controller.cluster import CONFIG, PICKERS, Cluster
 from xce.controller.peers import Peer
 from xce.controller.silence import Silence
@@ -35,8 +35,6 @@ from xce.wire.administration import (
     Unreserve,
 )
 from xce.wire.messages import Done
-
-log = logging.getLogger("xce.controller")
 
 
 async def push_config(cluster: Cluster, peer: Peer, request: PushConfig) -> Done:

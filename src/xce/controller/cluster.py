@@ -1,10 +1,10 @@
 """A primary's picture of its cluster. It is built from the store when a term begins, and ends with it."""
 
 import asyncio
-import logging
 from collections.abc import Coroutine
 from typing import Any, Final
 
+from xce.controller import log
 from xce.controller.feed import Feed
 from xce.controller.hosts import Hosts
 from xce.controller.jobs import Jobs
@@ -25,8 +25,6 @@ CONFIG: Final = "config"  # these four are settings
 PICKERS: Final = "pickers"
 PICKERS_STEPPED: Final = "pickers stepped"  # how much of the clock's steps their states have followed
 NOTICES: Final = "notices"
-
-log = logging.getLogger("xce.controller")
 
 
 class Cluster:

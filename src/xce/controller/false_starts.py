@@ -6,12 +6,12 @@ blamed only for what most others can start, and is closed when that keeps happen
 """
 
 import asyncio
-import logging
 from contextlib import suppress
 from typing import Final
 
 from msgspec.structs import replace
 
+from xce.controller import log
 from xce.controller.cluster import Cluster
 from xce.controller.hosts import Host
 from xce.controller.records import Job, Run
@@ -29,8 +29,6 @@ LAPSE_S: Final = 600  # of a closure on the word of one other host, whose folder
 ANSWERS_LAST_S: Final = 1.0  # for the other tasks of an array
 
 Answers = dict[str, bool | None]  # by host: whether it could start the job, if it said
-
-log = logging.getLogger("xce.controller")
 
 
 class FalseStarts:

@@ -1,13 +1,12 @@
 """Where a controller listens: always on its directory's socket, and over TLS only if asked to."""
 
 import asyncio
-import fcntl
 import os
 import socket
 import ssl
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Final
 
 from msgspec import Struct
@@ -82,28 +81,18 @@ async def listen_on_tcp(listening: Listening, new_link: Callable[[], Link]) -> a
 async def listen_locally(
     directory: ClusterDirectory, shared: bool, new_link: Callable[[], Link]
 ) -> AsyncIterator[None]:
-    directory.create()
-    private = partial(os.open, mode=0o600)
-    with open(directory.socket + ".lock", "w", opener=private) as lock, socket.socket(socket.AF_UNIX) as unix:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise XceError(
-                f"a controller is already running in {directory.path}; a standby needs an XCE_DIR of its own"
-            ) from None
-        with suppress(FileNotFoundError):
-            os.unlink(directory.socket)
+    refusal = f"a controller is already running in {directory.path}; a standby needs an XCE_DIR of its own"
+    with directory.alone("controller.sock.lock", refusal), socket.socket(socket.AF_UNIX) as unix:
+        Path(directory.socket).unlink(missing_ok=True)
         with directory.socket_address() as address:
             unix.bind(address)
         os.chmod(directory.socket, 0o666 if shared else 0o600)  # before it listens
         if shared:  # others must pass through the directory; what is secret in it is private by its own mode
             os.chmod(directory.path, os.stat(directory.path).st_mode | 0o011)
-        listener = await asyncio.get_running_loop().create_server(
-            new_link, sock=unix, backlog=socket.SOMAXCONN
-        )
+        loop = asyncio.get_running_loop()
+        listener = await loop.create_server(new_link, sock=unix, backlog=socket.SOMAXCONN)
         try:
             yield
         finally:
             listener.close()
-            with suppress(FileNotFoundError):
-                os.unlink(directory.socket)
+            Path(directory.socket).unlink(missing_ok=True)

@@ -5,13 +5,13 @@ no slot, so each is short, and a user has only a few at once. Those that wait ar
 """
 
 import asyncio
-import logging
 from contextlib import suppress
 from itertools import chain
 from typing import Final
 
 from msgspec.structs import replace
 
+from xce.controller import log
 from xce.controller.cluster import NOTICES, Cluster
 from xce.controller.hosts import Host
 from xce.controller.records import Job, Notice, Submission
@@ -25,8 +25,6 @@ LIMIT_S: Final = 60
 AT_ONCE: Final = 4  # for each user, as is the next
 MAX_WAITING: Final = 1_000
 _LOOK_S: Final = 1  # for a host, while some wait
-
-log = logging.getLogger("xce.controller")
 
 
 class Notifier:

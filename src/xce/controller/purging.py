@@ -5,11 +5,11 @@ starts must be told how it ended. No id is used again. A purge that is cut short
 """
 
 import asyncio
-import logging
 import time
 from bisect import bisect_left
 from typing import Final
 
+from xce.controller import log
 from xce.controller.cluster import Cluster
 from xce.controller.journal import Journal
 from xce.controller.peers import Peer
@@ -24,8 +24,6 @@ from xce.wire.administration import Purge, PurgeResult
 MIN_AGE_NS: Final = 3_600 * SECOND_NS
 IDS_A_COMMIT: Final = 500
 _EXPIRY_S: Final = 3_600
-
-log = logging.getLogger("xce.controller")
 
 
 async def purge(cluster: Cluster, peer: Peer, request: Purge) -> PurgeResult:

@@ -3,11 +3,11 @@
 That list is in the store, where standbys read it. A controller that finds itself on it stops.
 """
 
-import logging
 from typing import Final
 
 from msgspec import msgpack
 
+from xce.controller import log
 from xce.controller.journal import Journal
 from xce.controller.peers import Peer
 from xce.controller.store.connection import Connection
@@ -21,8 +21,6 @@ from xce.wire.route import REVOKED
 
 _SERIALS: Final = "revoked"  # these two are settings
 _SIGNED_LIST: Final = "revocation_list"
-
-log = logging.getLogger("xce.controller")
 
 
 class Revocations:

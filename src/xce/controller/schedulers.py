@@ -5,10 +5,10 @@ has not been sent mean nothing to it, and each job is sent as it stands when its
 """
 
 import asyncio
-import logging
 from collections import deque
 from typing import Final
 
+from xce.controller import log
 from xce.controller.cluster import PICKERS, PICKERS_STEPPED, Cluster
 from xce.controller.feed import JOBS_A_PUSH
 from xce.controller.peers import Peer
@@ -21,8 +21,6 @@ from xce.wire.scheduling import CaughtUp, Checkpoint, Decisions, Resync, Stalled
 
 MAX_FAULT: Final = 500  # characters, since a listing repeats it for each job
 SILENCE_S: Final = 10  # after which a spare replaces the active scheduler
-
-log = logging.getLogger("xce.controller")
 
 
 class _Impossible(XceError):

@@ -18,6 +18,7 @@ import uvloop
 from msgspec import Struct
 from msgspec.structs import replace
 
+from xce.controller import log
 from xce.controller.cluster import Cluster
 from xce.controller.journal import Journal
 from xce.controller.leadership import Lease
@@ -41,8 +42,6 @@ HELLO_TIMEOUT_S: Final = 10
 RETRY_S: Final = 0.5
 
 _STEPPED_DOWN: Final = Redirect("", "it has stopped being the primary")
-
-log = logging.getLogger("xce.controller")
 
 
 class Options(Struct, frozen=True):

@@ -6,11 +6,11 @@ counted while most hosts are silent, since the fault is then more likely the con
 """
 
 import asyncio
-import logging
 from typing import Final
 
 from msgspec import Struct
 
+from xce.controller import log
 from xce.controller.cluster import Cluster
 from xce.controller.hosts import Host
 from xce.core.model.specs import JobState
@@ -19,8 +19,6 @@ from xce.text.units import SECOND_NS
 TICK_S: Final = 0.25
 LEASE_FACTOR: Final = 1.1  # a lease is renewed at each tenth of the timeout, and lasts that much longer
 LATE_START_S: Final = 15  # the most by which a job can begin after it was sent, and a little more
-
-log = logging.getLogger("xce.controller")
 
 
 class Patience(Struct, frozen=True):

@@ -5,7 +5,6 @@ times of unfinished jobs and the pickers' own, so waits, run times, delays and u
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 from typing import Final
@@ -13,14 +12,13 @@ from typing import Final
 from msgspec import Struct
 
 from xce.clock import TOLERANCE_NS, Clock, boot_id
+from xce.controller import log
 from xce.controller.journal import Journal
 from xce.controller.store.state import State
 from xce.text.units import format_duration
 
 CLOCK: Final = "clock"  # a setting
 SETTLE_S: Final = 600
-
-log = logging.getLogger("xce.controller")
 
 
 class _Saved(Struct):

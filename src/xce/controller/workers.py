@@ -5,7 +5,6 @@ says that it does not hold it. Since a host holds an attempt until its result is
 """
 
 import asyncio
-import logging
 import re
 from contextlib import suppress
 from typing import Final
@@ -13,6 +12,7 @@ from typing import Final
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from xce.controller import log
 from xce.controller.cluster import Cluster
 from xce.controller.false_starts import FalseStarts
 from xce.controller.hosts import Host
@@ -37,8 +37,6 @@ MAX_HOST_BYTES: Final = 64_000  # of its resources and attributes
 WINDOW_BYTES: Final = 1 << 20  # of launches that a worker has yet to take
 
 _OWN_ENDS: Final = (JobState.DONE, JobState.FAILED, JobState.TIMEOUT)
-
-log = logging.getLogger("xce.controller")
 
 
 class Workers:

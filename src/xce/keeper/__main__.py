@@ -43,9 +43,7 @@ class Keeper:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._loop = asyncio.get_running_loop()
-        tags = processes.keeper_tags(
-            processes.tags_for(os.fsdecode(settings.cluster_directory), settings.host), settings.number
-        )
+        tags = processes.tags_for(os.fsdecode(settings.cluster_directory), settings.host, settings.number)
         processes.hand_down(tags[0])
         if count := processes.clear_leftovers(tags[1:], settings.grace_s):
             log.warning("ended the processes that an earlier keeper's jobs had left: %d", count)
@@ -88,15 +86,9 @@ class Keeper:
         self._attending = asyncio.create_task(self._attend(self._worker))
 
     async def _attend(self, worker: Channel[Order]) -> None:
-        worker.send(
-            Report(
-                results=list(self._undelivered.results.values()),
-                running=[(attempt, run.output.paths) for attempt, run in self._runner.runs.items()],
-                gpu_uuids=self._settings.gpu_uuids,
-                cluster=self._cluster,
-                note=self._note,
-            )
-        )
+        results, uuids = list(self._undelivered.results.values()), self._settings.gpu_uuids
+        running = [(attempt, run.output.paths) for attempt, run in self._runner.runs.items()]
+        worker.send(Report(results, running=running, gpu_uuids=uuids, cluster=self._cluster, note=self._note))
         try:
             while (order := await worker.receive()) is not None:
                 if order.start is not None:

@@ -7,20 +7,13 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import pairwise
+from signal import SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGXFSZ
 from typing import Final, NoReturn
 
 from xce.tls.identity import login_name
 
 # A daemon handles or ignores these, or may have been started ignoring them. Its children must not.
-CHANGED_SIGNALS: Final = (
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGPIPE,
-    signal.SIGTERM,
-    signal.SIGCHLD,
-    signal.SIGXFSZ,
-)
+CHANGED_SIGNALS: Final = (SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGCHLD, SIGXFSZ)
 
 
 def become(user: str) -> None:
@@ -66,9 +59,8 @@ def _run_child(work: Callable[[], int], keep: tuple[int, ...]) -> NoReturn:
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         os.dup2(0, 1)
         os.dup2(0, 2)
-        for below, above in pairwise(
-            (*sorted({2, *keep} - {0, 1}), resource.getrlimit(resource.RLIMIT_NOFILE)[0])
-        ):
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        for below, above in pairwise((*sorted({2, *keep} - {0, 1}), most_files)):
             os.closerange(below + 1, above)
         status = work()
     finally:

@@ -35,38 +35,29 @@ def commands(start: Start, gpu_uuids: Sequence[str]) -> Iterator[tuple[Task, Com
         env = submitted | job_variables(task, start.array_id, gpu_uuids)
         if launch.slurm and task.attempt >= 0:
             env |= _slurm_variables(start, task, submitted)
-        yield (
-            task,
-            Command(
-                start.owner,
-                launch.argv,
-                env,
-                launch.cwd,
-                output_path(launch.cwd, launch.output, *names),
-                append=task.earlier_runs > 0 if launch.append is None else launch.append,
-                umask=launch.umask & 0o777,
-                script=launch.script,
-                limits=launch.limits,
-                error=launch.error and output_path(launch.cwd, launch.error, *names),
-                shared_files=shared,
-                input=launch.input and output_path(launch.cwd, launch.input, *names),
-            ),
+        command = Command(
+            start.owner,
+            launch.argv,
+            env,
+            launch.cwd,
+            output_path(launch.cwd, launch.output, *names),
+            append=task.earlier_runs > 0 if launch.append is None else launch.append,
+            umask=launch.umask & 0o777,
+            script=launch.script,
+            limits=launch.limits,
+            error=launch.error and output_path(launch.cwd, launch.error, *names),
+            shared_files=shared,
+            input=launch.input and output_path(launch.cwd, launch.input, *names),
         )
+        yield task, command
 
 
 def step_command(user: str, launch: Launch, rank: Rank, variables: Mapping[bytes, bytes]) -> Command:
     env = _submitted(launch) | rank.variables | dict(variables)
     if rank.gpus is not None:
         env[_GPUS] = b",".join(gpu for at, gpu in enumerate(variables[_GPUS].split(b",")) if at in rank.gpus)
-    return Command(
-        user,
-        rank.argv or launch.argv,
-        env,
-        launch.cwd,
-        b"",
-        umask=launch.umask & 0o777,
-        limits=launch.limits,
-    )
+    argv = rank.argv or launch.argv
+    return Command(user, argv, env, launch.cwd, b"", umask=launch.umask & 0o777, limits=launch.limits)
 
 
 def _slurm_variables(start: Start, task: Task, submitted: Mapping[bytes, bytes]) -> dict[bytes, bytes]:

@@ -14,7 +14,7 @@ import resource
 import signal
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import psutil
@@ -43,21 +43,15 @@ def adopt_orphans() -> None:
         raise OSError(ctypes.get_errno(), "cannot adopt the orphaned processes of jobs")
 
 
-def tags_for(folder: str, host: str) -> range:
-    """Return the tags of the host with this cluster directory and name, in this run or any other."""
+def tags_for(folder: str, host: str, keeper: int | None = None) -> range:
+    """Return the tags of the host with this cluster directory and name, or those of one of its keepers."""
     first = (1 << 31 | zlib.crc32(os.fsencode(f"{os.path.realpath(folder)}/{host}"))) << _SERIAL_BITS
-    return range(first, first + (1 << _SERIAL_BITS))
+    tags = range(first, first + (1 << _SERIAL_BITS))
+    return tags if keeper is None else tags[keeper * _TAGS_A_KEEPER :][:_TAGS_A_KEEPER]
 
 
-def keeper_tags(host_tags: range, number: int) -> range:
-    """Return one keeper's part of a host's tags."""
-    return host_tags[number * _TAGS_A_KEEPER :][:_TAGS_A_KEEPER]
-
-
-def is_keeper(pid: int) -> bool:
-    """Say whether a tagged process is a keeper."""
-    tag = tag_of(pid)
-    return tag != 0 and tag % _TAGS_A_KEEPER == 0
+def keepers(tags: range) -> set[int]:
+    return {pid for pid in tagged(tags) if (tag := tag_of(pid)) and tag % _TAGS_A_KEEPER == 0}
 
 
 def of_jobs(tags: range) -> set[int]:
@@ -76,16 +70,10 @@ def tag_of(pid: int) -> int:
     return int(match[1]) if match else 0
 
 
-def session_of(pid: int) -> int:
+def id_of(kind: Callable[[int], int], pid: int) -> int:
+    """Return a process's session or group, by `os.getsid` or `os.getpgid`, or -1 if it has gone."""
     try:
-        return os.getsid(pid)
-    except OSError:
-        return -1
-
-
-def group_of(pid: int) -> int:
-    try:
-        return os.getpgid(pid)
+        return kind(pid)
     except OSError:
         return -1
 

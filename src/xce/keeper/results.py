@@ -42,9 +42,8 @@ class Undelivered:
         self.results: dict[Attempt, Result] = {}
         self._begun: set[Attempt] = set()
         self._file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-        self.add(
-            [*saved.results, *(Result(*each, JobState.LOST, -1, note=note_on_lost) for each in saved.begun)]
-        )
+        lost = (Result(*each, JobState.LOST, -1, note=note_on_lost) for each in saved.begun)
+        self.add([*saved.results, *lost])
         with suppress(OSError):  # the disk is full already; there may be room by the time it matters
             os.posix_fallocate(self._file, 0, RESERVED_BYTES)
 

@@ -7,6 +7,7 @@ one timer, for the next thing that is due: its warning, its limit, SIGTERM or SI
 
 import asyncio
 import itertools
+import os
 import signal
 import time
 from collections.abc import Callable
@@ -55,10 +56,10 @@ class Run:
     attempt: Attempt
     child: Child
     request: JobRequest
-    began_ns: int
     task: Task
     array_id: int
     grace_s: float
+    began_ns: int = field(default_factory=time.monotonic_ns)
     exit: Exit | None = None  # of the first process
     ending: Ending | None = None
     cpu_ns: int = 0  # of its processes that have been reaped
@@ -97,17 +98,10 @@ class Runner:
     def start(self, task: Task, command: Command, start: Start) -> None:
         attempt, mem_mib = (task.job_id, task.attempt), task.shares[task.place].mem_mib
         child = Child(command, self._unused_tag())
-        run = self.runs[attempt] = self._by_tag[child.tag] = Run(
-            attempt,
-            child,
-            start.request,
-            time.monotonic_ns(),
-            task,
-            start.array_id,
-            max(self._grace_s, start.request.grace_ns / 1e9),
-            only_steps=start.only_steps,
-            tells_of_stop=start.launch.slurm and task.attempt >= 0,
-        )
+        grace_s = max(self._grace_s, start.request.grace_ns / 1e9)
+        run = Run(attempt, child, start.request, task, start.array_id, grace_s, only_steps=start.only_steps)
+        run.tells_of_stop = start.launch.slurm and task.attempt >= 0
+        self.runs[attempt] = self._by_tag[child.tag] = run
         run.output = Output(command, self._scribes, lambda: self.children.look_soon() if run.exit else None)
         try:
             if mem_mib and self._cgroups:
@@ -179,15 +173,13 @@ class Runner:
                 run.tells_of_stop = False
             if not run.launched:  # it has only steps, or its output is not open yet
                 run.output.close()
-                self._first_ended(run, Exit(128 + signal.SIGTERM))
-                self.children.look_soon()
+                self._end_unlaunched(run, Exit(128 + signal.SIGTERM))
         self._terminate(run)
 
     def finish(self, run: Run, ending: Exit) -> None:
         """End a run that has only steps, as if its first process had."""
         if run.only_steps and run.exit is None:
-            self._first_ended(run, ending)
-            self.children.look_soon()
+            self._end_unlaunched(run, ending)
 
     def notice_shutdown(self) -> None:
         """If the machine has sent its SIGTERM, end every run as lost, even one that got it just before."""
@@ -249,26 +241,28 @@ class Runner:
         return tag
 
     def _launch(self, run: Run, error: LaunchError | None) -> None:
+        if error is not None:
+            self._end_unlaunched(run, Exit(error.exit_code, error=error))
+            return
         child = run.child
-        self.children.preparing.discard(child)
 
         def launched() -> None:
             child.command = replace(child.command, script=b"", env={})
             run.output.close_writing_ends()
 
-        if error is not None:
-            self._first_ended(run, Exit(error.exit_code, error=error))
-            self.children.look_soon()
-            return
-        child.streams = run.output.streams()
+        self.children.preparing.discard(child)
+        child.streams, run.launched = run.output.streams(), True
         if child.command.script:
             child.script_path = place_for_script(child.command.argv[0], self._tags)
-        run.launched = True
         self.children.start(child, partial(self._first_ended, run), launched)
+
+    def _end_unlaunched(self, run: Run, ending: Exit) -> None:
+        self.children.preparing.discard(run.child)
+        self._first_ended(run, ending)
+        self.children.look_soon()
 
     def _first_ended(self, run: Run, ending: Exit) -> None:
         run.exit = ending
-        self.children.preparing.discard(run.child)
         waits = ending.code == 128 + signal.SIGTERM or time.monotonic_ns() - run.began_ns > _LONG_NS
         run.verdict_at = time.monotonic() + (_VERDICT_S if waits and run.ending is None else 0)
         self.count(run, 0, ending)
@@ -285,10 +279,9 @@ class Runner:
     def _adopt(self) -> None:
         """Find whose the new orphans are. One that has shed every mark goes with the keeper's last run."""
         for pid in self.children.orphans():
-            session = processes.session_of(pid)
-            owner = self._by_tag.get(processes.tag_of(pid)) or next(
-                (run for run in self.runs.values() if run.child.pid == session), None
-            )
+            session = processes.id_of(os.getsid, pid)
+            leading = (run for run in self.runs.values() if run.child.pid == session)
+            owner = self._by_tag.get(processes.tag_of(pid)) or next(leading, None)
             if owner is None and self._exited and len(self._exited) == len(self.runs):
                 owner = self._exited[-1]
             if owner is not None:
@@ -323,7 +316,7 @@ class Runner:
         """Signal each process once. The group goes first and as a whole, which no fork can outrun."""
         self._adopt()
         pids = self._processes(run)
-        group = {pid for pid in pids if processes.group_of(pid) == run.child.pid}
+        group = {pid for pid in pids if processes.id_of(os.getpgid, pid) == run.child.pid}
         if group:
             processes.send_signal([-run.child.pid], number)
         processes.send_signal(pids - group, number)

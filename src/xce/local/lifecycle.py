@@ -3,14 +3,14 @@
 Both start from what is alive, not from what should be, so either can follow any crash or itself.
 """
 
-import fcntl
 import os
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from xce.config.cluster import load_cluster
 from xce.core.model.config import Config
@@ -22,7 +22,7 @@ from xce.local.state import Options, Process, State, load_state
 from xce.local.supervisor import start_detached
 from xce.wire.administration import PushConfig
 from xce.wire.blocking import BlockingLink, NoCluster
-from xce.wire.messages import CLIENT, Message
+from xce.wire.messages import CLIENT, Done, Message
 from xce.wire.requests import GetStatus, HostInfo, HostList, ListHosts, Status
 from xce.wire.route import Disconnected, Route
 from xce.worker.host import host_name
@@ -31,10 +31,11 @@ READY_TIMEOUT_S = 300  # a store of a million jobs takes a while to load
 STOP_TIMEOUT_S = 30
 _POLL_S = 0.02
 
+_T = TypeVar("_T", bound=Message)
+
 
 def up(directory: ClusterDirectory, options: Options, config: Config | None) -> bool:
     """Return once the cluster takes jobs, and say whether it had to be started."""
-    directory.create()
     with _exclusive(directory):
         state = load_state(directory)
         running = state.running()
@@ -52,7 +53,7 @@ def up(directory: ClusterDirectory, options: Options, config: Config | None) -> 
             if config is None and not status.configured:
                 config = _first_config(directory)
             if config is not None:
-                _request(directory, PushConfig(config))
+                _request(directory, PushConfig(config), Done)
                 status = _wait_until_ready(directory, deaths_allowed)
             if status.scheduler_fault:
                 raise XceError(
@@ -94,21 +95,17 @@ def down(directory: ClusterDirectory, force: bool) -> bool:
 
 
 def own_host(directory: ClusterDirectory) -> HostInfo | None:
-    reply = _request(directory, ListHosts())
-    assert isinstance(reply, HostList)
-    return next((host for host in reply.hosts if host.spec.name == host_name()), None)
+    hosts = _request(directory, ListHosts(), HostList).hosts
+    return next((host for host in hosts if host.spec.name == host_name()), None)
 
 
-@contextmanager
-def _exclusive(directory: ClusterDirectory) -> Iterator[None]:
+def _exclusive(directory: ClusterDirectory) -> AbstractContextManager[None]:
     if os.path.exists(directory.credentials) or os.environ.get("XCE_CREDENTIALS"):
         raise InputError(
             f"XCE_CREDENTIALS or {directory.credentials} leads to a remote cluster; "
             "for a local one, unset the first and point XCE_DIR at another directory"
         )
-    with open(directory.file("local.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+    return directory.alone("local.lock")
 
 
 @contextmanager
@@ -154,10 +151,8 @@ def _wait_until_ready(directory: ClusterDirectory, deaths_allowed: int) -> Statu
             host = own_host(directory)
             if host and host.state not in ("unreachable", "lost"):
                 return status
-        failed = [
-            name for name, count in state.exits.items() if name not in running and count > deaths_allowed
-        ]
-        for name in failed if "supervisor" in running else ["supervisor"]:
+        failed = [name for name in state.exits.keys() - running if state.exits[name] > deaths_allowed]
+        for name in sorted(failed) if "supervisor" in running else ["supervisor"]:
             last_line = Path(directory.log(name)).read_text(errors="replace").strip().rpartition("\n")[2]
             raise XceError(
                 f"the {name} did not start: {last_line.removeprefix('error: ')}\nSee {directory.log(name)}"
@@ -180,7 +175,7 @@ def _stop(directory: ClusterDirectory, force: bool) -> None:
     tags = processes.tags_for(directory.path, host_name())
     if force:
         _end(running.get("worker"), signal.SIGQUIT, STOP_TIMEOUT_S)
-        keepers = set(filter(processes.is_keeper, processes.tagged(tags)))
+        keepers = processes.keepers(tags)
         processes.send_signal(keepers, signal.SIGQUIT)  # those that had no worker
         _wait(lambda: not keepers & processes.tagged(tags), STOP_TIMEOUT_S)
         processes.clear_leftovers(tags, grace_s=10)
@@ -213,15 +208,14 @@ def _job_processes(directory: ClusterDirectory) -> int:
     return len(processes.of_jobs(processes.tags_for(directory.path, host_name())))
 
 
-def _request(directory: ClusterDirectory, message: Message, patience_s: float = 30) -> Message:
+def _request(directory: ClusterDirectory, message: Message, kind: type[_T], patience_s: float = 30) -> _T:
     with closing(BlockingLink(Route(CLIENT, directory), patience_s)) as link:
-        return link.request(message)
+        reply = link.request(message)
+    assert isinstance(reply, kind)
+    return reply
 
 
 def _status(directory: ClusterDirectory) -> Status | None:
-    try:
-        reply = _request(directory, GetStatus(), patience_s=0)
-    except (NoCluster, Disconnected):
-        return None
-    assert isinstance(reply, Status)
-    return reply
+    with suppress(NoCluster, Disconnected):
+        return _request(directory, GetStatus(), Status, patience_s=0)
+    return None

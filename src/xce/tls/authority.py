@@ -20,7 +20,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from xce.errors import InputError
 from xce.tls.credentials import SERVER_NAME
 from xce.tls.identity import DEFAULT_DAYS, Role, format_serial
-from xce.tls.revocation import MAX_LIST_BYTES, listed_serials, write_list
+from xce.tls.revocation import MAX_LIST_BYTES, listed_serials, replace_file
 
 AUTHORITY_DAYS = 30 * 365
 CLOCK_SKEW = timedelta(days=1)
@@ -121,7 +121,7 @@ class Authority:
         pem = draft.sign(self._key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
         if len(pem) > MAX_LIST_BYTES:
             raise InputError(f"one authority cannot revoke {len(revoked):,} controllers; make a new one")
-        write_list(self.list_path, pem)
+        replace_file(self.list_path, pem)
         return pem
 
     def _list(self) -> bytes:
@@ -131,9 +131,7 @@ class Authority:
         self._note(msgspec.structs.replace(issued, revoked=True))
 
     def _note(self, issued: Issued) -> None:
-        draft = self._folder / "issued" / issued.serial
-        draft.write_bytes(msgspec.json.encode(issued))
-        draft.replace(draft.with_suffix(".json"))
+        replace_file(self._folder / "issued" / f"{issued.serial}.json", msgspec.json.encode(issued))
 
 
 def _draft(

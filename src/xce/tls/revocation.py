@@ -103,19 +103,19 @@ class RevokedControllers(Struct):
         try:
             fcntl.flock(folder, fcntl.LOCK_EX)  # or a slower process could put an older list back
             self.load()
-            write_list(path, self.pem)
+            replace_file(path, self.pem)
             os.fsync(folder)
         finally:
             os.close(folder)
 
 
-def write_list(path: str | os.PathLike[str], pem: bytes) -> None:
-    """Replace a file in one step. A list is no secret."""
+def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
+    """Replace a file that holds no secret, in one step."""
     draft = f"{path}.{os.urandom(4).hex()}"
     try:
         with open(draft, "xb") as file:
             os.fchmod(file.fileno(), 0o644)
-            file.write(pem)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, path)

@@ -6,13 +6,12 @@ SIGTERM and SIGINT make the worker leave at once. SIGQUIT ends the host's jobs f
 """
 
 import asyncio
-import fcntl
 import logging
 import os
 import signal
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
@@ -24,27 +23,14 @@ from xce.errors import RevokedError, XceError
 from xce.keeper.channel import Order, Report, Settings
 from xce.text.units import SECOND_NS, counted
 from xce.tls.identity import login_name
+from xce.wire import working
 from xce.wire.link import Link, stay_connected
 from xce.wire.messages import Message, Refusal
 from xce.wire.queries import Answer, Query, ReadOutput
 from xce.wire.requests import LogChunk
 from xce.wire.route import SILENCE_S, Disconnected, Route
-from xce.wire.working import (
-    Acknowledge,
-    Ended,
-    Frame,
-    Join,
-    Lease,
-    Retime,
-    SendSignal,
-    Start,
-    Stop,
-    Tried,
-    TryStart,
-    Usage,
-)
+from xce.wire.working import Ended, Join, Lease
 from xce.worker.errands import could_start, read_output
-from xce.worker.host import Gpu
 from xce.worker.keepers import Keepers
 
 log = logging.getLogger(__name__)
@@ -54,35 +40,19 @@ RENEWALS_A_LEASE: Final = 11
 _OTHER_GPUS: Final = "its GPUs have changed, so it waits for the jobs that started before"
 
 
-def serve(
-    route: Route,
-    host: HostSpec,
-    gpus: Sequence[Gpu],
-    grace_s: float,
-    usage_interval_s: float,
-    *,
-    note: str = "",
-    in_scope: bool = False,
-) -> None:
+def serve(route: Route, host: HostSpec, note: str, settings: Settings, in_scope: bool) -> None:
     """Run a worker until it is told to leave."""
-    directory = route.directory
-    directory.create()
-    with open(directory.file(f"worker-{host.name}.lock"), "w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise XceError(f"a worker for {host.name} is already running in {directory.path}") from None
+    refusal = f"a worker for {host.name} is already running in {route.directory.path}"
+    with route.directory.alone(f"worker-{host.name}.lock", refusal):
         os.dup2(os.open(os.devnull, os.O_RDWR), 0)  # for its children to inherit
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # it waits for none of them
         tempfile.gettempdir()  # settled now, so that it is the same as the keeper's
-        uuids = tuple(gpu.uuid for gpu in gpus)
-        settings = Settings(os.fsencode(directory.path), host.name, uuids, grace_s, usage_interval_s)
         only_user = login_name(os.geteuid()) if os.geteuid() else ""
-        offer = f"{counted(host.slots, 'slot')} and {counted(len(gpus), 'GPU')}"
+        offer = f"{counted(host.slots, 'slot')} and {counted(len(host.gpus), 'GPU')}"
         log.info("%s offers %s to %s", host.name, offer, only_user or "all users")
         if note:
             log.warning("%s", note)
-        join = Join(host, "", only_user=only_user, note=note, grace_ns=int(grace_s * SECOND_NS))
+        join = Join(host, "", only_user=only_user, note=note, grace_ns=int(settings.grace_s * SECOND_NS))
         uvloop.run(Worker(route, join, settings, in_scope).run())
 
 
@@ -143,7 +113,7 @@ class Worker:
         link.send(join)
         if results:
             link.send(Ended(tuple(results.values())))
-        link.send(Lease(time.monotonic_ns()))
+        _ask_for_lease(link)
         self._link, self._was_paused = link, False
         try:
             while True:
@@ -168,29 +138,27 @@ class Worker:
 
     async def _obey(self, link: Link, message: Message) -> None:
         match message:
-            case Start():
+            case working.Start():
                 self._notice_pause()
                 if self._was_paused:  # by now the controller may have given the job to another host
                     raise Disconnected("this worker was paused")
                 if not self._abandoning:
                     await self._keepers.start(message)
-            case Acknowledge():
+            case working.Acknowledge():
                 self._keepers.acknowledge(message.attempts)
-            case Frame():
+            case working.Frame():
                 await self._keepers.pass_on(message)
-            case Stop():
+            case working.Stop():
                 self._keepers.tell(Order(stop=message))
-            case SendSignal():
+            case working.SendSignal():
                 self._keepers.tell(Order(signal=message))
-            case Retime():
+            case working.Retime():
                 self._keepers.tell(Order(retime=message))
             case Lease(since_ns, lasts_ns):
                 self._keepers.tell(Order(lease_until_ns=lasts_ns and since_ns + lasts_ns))
                 if lasts_ns:
                     wait_s = (since_ns + lasts_ns / RENEWALS_A_LEASE - time.monotonic_ns()) / SECOND_NS
-                    asyncio.get_running_loop().call_later(
-                        wait_s, lambda: link.send(Lease(time.monotonic_ns()))
-                    )
+                    asyncio.get_running_loop().call_later(wait_s, _ask_for_lease, link)
             case Query():
                 self._tasks.add(task := asyncio.create_task(self._answer(link, message)))
                 task.add_done_callback(self._tasks.discard)
@@ -209,7 +177,7 @@ class Worker:
         elif report.frame:
             link.send(report.frame)
         elif not link.transport.get_write_buffer_size():
-            link.send(Usage(tuple(report.samples)))
+            link.send(working.Usage(tuple(report.samples)))
 
     async def _answer(self, link: Link, query: Query) -> None:
         reply: Message = Refusal("this worker cannot answer that; upgrade it")
@@ -218,8 +186,8 @@ class Worker:
                 case ReadOutput(owner, path, offset):
                     starting = any(path in paths for paths in self._keepers.running.values())
                     reply = LogChunk(await read_output(owner, path, offset, starting))
-                case TryStart(start):
-                    reply = Tried(await could_start(start))
+                case working.TryStart(start):
+                    reply = working.Tried(await could_start(start))
         except (XceError, OSError) as error:
             reply = Refusal(f"{self._join.host.name}: {error}")
         link.send(Answer(query.id, reply))
@@ -231,6 +199,10 @@ class Worker:
     def _notice_pause(self) -> None:
         last, self._awake_at = self._awake_at, time.monotonic()
         self._was_paused |= self._awake_at - last > SILENCE_S
+
+
+def _ask_for_lease(link: Link) -> None:
+    link.send(Lease(time.monotonic_ns()))
 
 
 async def _until(condition: Callable[[], bool]) -> None:

@@ -28,7 +28,7 @@ from xce.errors import XceError
 from xce.keeper.channel import SETTINGS_VARIABLE, Channel, Order, Report, Settings
 from xce.keeper.results import INCARNATION_FILE
 from xce.wire.messages import output_path
-from xce.wire.working import Attempt, Frame, Result, Start
+from xce.wire.working import Attempt, Frame, Result, Start, Task
 
 # A scope of its own is out of the reach of `systemctl stop`. At shutdown it stops before remote mounts do.
 SYSTEMD_SCOPE: Final = (
@@ -49,7 +49,8 @@ class Keeper:
         self.running = dict(first.running)  # the paths of each one's output
         self.results = {(result.job_id, result.attempt): result for result in first.results}
 
-    def holds(self, attempt: Attempt) -> bool:
+    def holds(self, task: Task) -> bool:
+        attempt = task.job_id, task.attempt
         return attempt in self.running or attempt in self.results
 
     async def order(self, order: Order) -> None:
@@ -89,29 +90,24 @@ class Keepers:
     async def gather(self) -> None:
         """Connect to every keeper of the host, and start this worker's own if it has none."""
         async with self._gathering:
-            await self._gather()
-
-    async def _gather(self) -> None:
-        folder = Path(self._settings.folder)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        numbers = {
-            int(match[1]) for name in os.listdir(folder) if (match := re.match(r"keeper-(\d+)\.", name))
-        }
-        for number in sorted(numbers - self.by_number.keys()):
-            await self._attach(number, create=False)
-        if getattr(self, "own", None) not in self.by_number.values():
-            number = next(number for number in itertools.count() if number not in self.by_number)
-            await self._attach(number, create=True)
-            self.own = self.by_number[number]
-        self.incarnation = self._read_incarnation(folder / INCARNATION_FILE)
-        self._dismiss_the_idle()
+            folder = Path(self._settings.folder)
+            folder.mkdir(mode=0o700, exist_ok=True)
+            numbers = {
+                int(match[1]) for name in os.listdir(folder) if (match := re.match(r"keeper-(\d+)\.", name))
+            }
+            for number in sorted(numbers - self.by_number.keys()):
+                await self._attach(number, create=False)
+            if getattr(self, "own", None) not in self.by_number.values():
+                number = next(number for number in itertools.count() if number not in self.by_number)
+                await self._attach(number, create=True)
+                self.own = self.by_number[number]
+            self.incarnation = self._read_incarnation(folder / INCARNATION_FILE)
+            self._dismiss_the_idle()
 
     async def start(self, start: Start) -> None:
         """Pass on the tasks that no keeper holds."""
-        keepers, launch = self.by_number.values(), start.launch
-        tasks = [
-            task for task in start.tasks if not any(k.holds((task.job_id, task.attempt)) for k in keepers)
-        ]
+        held, launch = self.by_number.values(), start.launch
+        tasks = [task for task in start.tasks if not any(each.holds(task) for each in held)]
         patterns = (launch.output, launch.error) if launch.error else (launch.output,)
         for task in tasks:
             self.own.running[task.job_id, task.attempt] = tuple(

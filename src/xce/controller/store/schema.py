@@ -5,21 +5,19 @@ a migration; never edit one that has been released. Migrations run in the transa
 the controller that leads runs them, no earlier primary can write meanwhile, and a crash undoes them whole.
 """
 
-import logging
 import secrets
 from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from msgspec import Struct, convert, msgpack
 
+from xce.controller import log
 from xce.controller.records import UNFINISHED, Job, Submission
 from xce.controller.store.attempts import ATTEMPTS_KEY, Attempt, create_attempts
 from xce.controller.store.connection import Connection
 from xce.errors import InputError
 
 MOVED: Final = "moved"  # a setting: where this store's state went
-
-log = logging.getLogger("xce.controller")
 
 
 class Term(Struct, frozen=True):
