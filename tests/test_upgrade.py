@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from tests.cluster import LiveCluster
+from tests.cluster import LiveCluster, clean_environment, run_command
 from tests.manual import ROOT
 from tests.waiting import wait_until
 
@@ -55,3 +55,23 @@ def test_running_jobs_finish_and_waiting_ones_run_afterwards(tmp_path, first_rel
         cluster.run("xce", "release", 4)
         assert (cluster.wait(3, 4).queue, states()) == ("short", ["done"] * 4)
         assert [cluster.output(job) for job in (3, 4)] == ["waited\n", "held\n"]
+
+
+def test_a_local_cluster_that_is_still_up_after_the_upgrade_loses_no_job(tmp_path, first_release):
+    def xce(*argv, old=False, **options):
+        env = clean_environment(tmp_path / "cluster") | ({"PYTHONPATH": str(first_release)} if old else {})
+        return run_command("xce", *argv, env=env, cwd=tmp_path, **options)
+
+    try:
+        xce("up", "--slots=1", old=True)
+        xce("submit", "sh", "-c", "touch begun; until [ -e go ]; do sleep 0.02; done", old=True)
+        wait_until((tmp_path / "begun").exists)
+        assert "another version of XCE" in xce("up", check=False).stderr
+        assert "jobs are running" in xce("down", check=False).stderr
+        (tmp_path / "go").touch()
+        xce("submit", "--wait", "--array=1-2", "true", old=True)
+        xce("down")
+        xce("up")
+        assert [job["state"] for job in json.loads(xce("jobs", "--all", "--json").stdout)] == ["done"] * 3
+    finally:
+        xce("down", "--force")

@@ -43,7 +43,10 @@ def test_a_second_keeper_uses_the_cgroup_that_the_first_took_over(service, tmp_p
 
 @pytest.mark.parametrize(
     ("file", "content", "cause"),
-    [("cgroup.procs", f"1\n{os.getpid()}\n", "shares"), ("cgroup.controllers", "cpu\n", "memory controller")],
+    [
+        ("cgroup.procs", f"{os.getpid() + os.getppid()}\n", "shares"),
+        ("cgroup.controllers", "cpu\n", "memory controller"),
+    ],
     ids=["shared", "no memory"],
 )
 def test_a_cgroup_that_is_not_the_workers_to_use_is_left_alone(service, file, content, cause):

@@ -51,12 +51,18 @@ def tags_for(folder: str, host: str, keeper: int | None = None) -> range:
 
 
 def keepers(tags: range) -> set[int]:
-    return {pid for pid in tagged(tags) if (tag := tag_of(pid)) and tag % _TAGS_A_KEEPER == 0}
+    return {pid for pid in tagged(tags) if _is_own(pid, 1)}
 
 
 def of_jobs(tags: range) -> set[int]:
     """Return the tagged processes that are neither keepers nor scribes."""
-    return {pid for pid in tagged(tags) if not (tag := tag_of(pid)) or tag % _TAGS_A_KEEPER >= OWN_TAGS}
+    return {pid for pid in tagged(tags) if not _is_own(pid, OWN_TAGS)}
+
+
+def _is_own(pid: int, first_tags: int) -> bool:
+    """A worker of the first release gave these tags to jobs. A process that is ending has no command."""
+    tag, command = tag_of(pid), _read(f"/proc/{pid}/cmdline")
+    return tag != 0 and tag % _TAGS_A_KEEPER < first_tags and (b"xce.keeper" in command or not command)
 
 
 def hand_down(tag: int) -> None:

@@ -3,6 +3,7 @@
 Both start from what is alive, not from what should be, so either can follow any crash or itself.
 """
 
+import math
 import os
 import signal
 import sys
@@ -43,7 +44,9 @@ def up(directory: ClusterDirectory, options: Options, config: Config | None) -> 
             raise XceError(
                 "the cluster is already up with other options; run `xce down` first to change them"
             )
-        if "controller" not in running and _status(directory):
+        if "controller" in running:
+            _check_version(directory)
+        elif _status(directory):
             raise XceError(f"a controller that `xce up` did not start is running in {directory.path}")
         try:
             if "supervisor" not in running:
@@ -111,16 +114,30 @@ def _exclusive(directory: ClusterDirectory) -> AbstractContextManager[None]:
 @contextmanager
 def _seeing_it_through(directory: ClusterDirectory) -> Iterator[None]:
     """Ctrl-C would leave half a cluster, so it is heeded only while a job may be holding things up."""
+    next_look = 0.0  # a look is slow, and a key that is held down would leave time for nothing else
 
     def interrupt(*_: object) -> None:
-        if _job_processes(directory):
-            raise XceError("only part of the cluster runs; `xce down --force` or `xce up` settles it")
+        nonlocal next_look
+        if time.monotonic() >= next_look:
+            next_look = math.inf
+            if _job_processes(directory):
+                raise XceError("only part of the cluster runs; `xce down --force` or `xce up` settles it")
+            next_look = time.monotonic() + 1
 
     usual = signal.signal(signal.SIGINT, interrupt)
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, usual)
+
+
+def _check_version(directory: ClusterDirectory) -> None:
+    """A controller that speaks another protocol hangs up every time."""
+    try:
+        _request(directory, GetStatus(), Status, patience_s=1)
+    except (NoCluster, Disconnected) as error:
+        if isinstance(error.__cause__, ConnectionResetError):
+            raise XceError("another version of XCE started this cluster; run `xce down` first") from error
 
 
 def _start_supervisor(directory: ClusterDirectory, state: State) -> None:
@@ -205,7 +222,8 @@ def _wait(condition: Callable[[], bool], patience_s: float | None) -> bool:
 
 
 def _job_processes(directory: ClusterDirectory) -> int:
-    return len(processes.of_jobs(processes.tags_for(directory.path, host_name())))
+    daemons = {each.pid for each in load_state(directory).running().values()}  # an old worker has a job's tag
+    return len(processes.of_jobs(processes.tags_for(directory.path, host_name())) - daemons)
 
 
 def _request(directory: ClusterDirectory, message: Message, kind: type[_T], patience_s: float = 30) -> _T:
