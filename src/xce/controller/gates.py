@@ -58,8 +58,7 @@ async def _opens(jobs: Jobs, gate: Sequence[Condition]) -> bool:
 async def _is_met(jobs: Jobs, condition: Condition) -> bool:
     parent = condition.job_id
     if condition.event == "start":
-        since_ns = await _started_ns(jobs, parent)
-        await asyncio.sleep((since_ns + condition.delay_ns - jobs.now_ns()) / SECOND_NS)
+        await _wait_past_start(jobs, parent, condition.delay_ns)
         return True
     outcomes: dict[int, JobState] = {}
     while parent not in outcomes:
@@ -69,12 +68,14 @@ async def _is_met(jobs: Jobs, condition: Condition) -> bool:
     return condition.event in ("end", "success" if outcomes[parent] is JobState.DONE else "failure")
 
 
-async def _started_ns(jobs: Jobs, parent: int) -> int:
-    """Wait until a job, or every task of an array, has started or been cancelled, and return when."""
-    ranges, latest_ns = await jobs.ranges([parent], purged_too=True), 0
-    for job_id in ranges[0]:
+async def _wait_past_start(jobs: Jobs, parent: int, delay_ns: int) -> None:
+    """Wait until this long after a job, or every task of an array, has started or been cancelled."""
+    ranges, since_ns = await jobs.ranges([parent], purged_too=True), 0
+    for job_id in reversed(ranges[0]):  # the last task tends to start last, so that few need a wait
         if (job := jobs.by_id.get(job_id)) and not job.attempt:
             await asyncio.wait([jobs.starting(job_id), jobs.ending(job_id)], return_when=FIRST_COMPLETED)
-            latest_ns = jobs.now_ns()
-    starts = (row.job.run.start_ns if row.job.run else row.job.end_ns for row in await jobs.stored(ranges))
-    return max(latest_ns, *starts, 0)
+            since_ns = jobs.now_ns()
+    if delay_ns and not since_ns:
+        begun = (row.job for row in await jobs.stored(ranges))
+        since_ns = max((job.run.start_ns if job.run else job.end_ns for job in begun), default=0)
+    await asyncio.sleep((since_ns + delay_ns - jobs.now_ns()) / SECOND_NS)
