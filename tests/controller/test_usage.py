@@ -1,6 +1,7 @@
 """Reports of usage, on each kind of store."""
 
 import random
+import threading
 import time
 from contextlib import closing
 from datetime import datetime, timedelta
@@ -135,3 +136,14 @@ def test_other_ways_to_write_a_past_time():
     assert past_ns("yesterday") < past_ns("today") <= time.time_ns()
     with pytest.raises(InputError, match="write it as 7d"):
         past_ns("05/17/2024")
+
+
+def test_a_long_report_holds_up_no_listing(stored, monkeypatch):
+    begun, listed = threading.Event(), threading.Event()
+    monkeypatch.setattr("xce.controller.usage.add_up", lambda *_: (begun.set(), listed.wait(), {})[-1])
+    job = stored.submit()
+    stored.puppet().send(GetUsage(0, 0, "user"))
+    try:
+        assert begun.wait(60) and stored.job(job).state == "pending"
+    finally:
+        listed.set()

@@ -65,6 +65,7 @@ class Journal:
         self._writer = Lane(database) if database.is_local else ThreadLane(database)
         self._lookups = self._writer if database.is_local else ThreadLane(database)
         self._listings = ThreadLane(database)  # apart, so that a long scan delays no submission
+        self._reports = ThreadLane(database)  # and a report no listing
         self._open: _Group | None = None
         self._in_flight: _Group | None = None
         self._launches: OrderedDict[int, bytes] = OrderedDict()
@@ -168,6 +169,11 @@ class Journal:
         await self.committed()
         return await self._read(self._listings, read, *args)
 
+    async def report(self, read: Callable[[Connection, *_Args], _T], *args: *_Args) -> _T:
+        """Likewise, for one that may take seconds."""
+        await self.committed()
+        return await self._read(self._reports, read, *args)
+
     def fail(self, error: Exception) -> None:
         """End the term."""
         if self.failure is None:
@@ -179,7 +185,7 @@ class Journal:
 
     def close(self) -> None:
         self.fail(StoreError("the controller is stopping"))
-        for lane in (self._lookups, self._listings, self._writer):
+        for lane in (self._lookups, self._listings, self._reports, self._writer):
             lane.close()
 
     async def _read(self, lane: Lane, read: Callable[..., _T], *args: Any) -> _T:

@@ -39,7 +39,7 @@ async def get_usage(cluster: Cluster, peer: Peer, request: GetUsage) -> UsageRep
             running.append(Attempt.of(job, jobs.submission_of(job), job.run, JobState.RUNNING, now_ns, -1))
         if done % _JOBS_A_TURN == 0:
             await asyncio.sleep(0)
-    totals = await cluster.journal.scan(add_up, since_ns, until_ns, running)
+    totals = await cluster.journal.report(add_up, since_ns, until_ns, running)
     report = _Report(request, cluster.config, totals)
     rows = await asyncio.to_thread(report.rows, cluster.pickers, now_ns)
     return UsageReport(since_ns, until_ns, rows, await asyncio.to_thread(report.total))
