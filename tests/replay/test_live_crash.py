@@ -5,6 +5,7 @@ from pathlib import Path
 from tests.cluster import LiveCluster
 from tests.replay.recordings import xcesched
 from tests.waiting import wait_until
+from xce.wire.administration import Record
 
 PLUGIN = """
 from xce.pickers import picker
@@ -24,6 +25,7 @@ def test_a_picker_that_raises_harms_no_job_and_raises_again_offline(tmp_path):
         running = cluster.submit("sh", "-c", "until [ -e go ]; do sleep 0.05; done")
         cluster.wait_state(running, "running")
         waiting = cluster.submit("true")
+        cluster.request(Record("status"))  # answered after its session, which is then not the fatal one
         fatal = cluster.submit("true", priority=13)
         assert wait_until(cluster.daemons["scheduler"].poll) == 1
         assert cluster.job(running).state == "running"
@@ -32,6 +34,7 @@ def test_a_picker_that_raises_harms_no_job_and_raises_again_offline(tmp_path):
         cluster.wait_ready()
         (tmp_path / "go").touch()
         assert [cluster.wait(job_id).exit_code for job_id in (running, waiting)] == [0, 0]
+        cluster.request(Record("status"))  # the scheduler has heard of their ends
         cluster.kill("scheduler", 15)
         replay = ("--sim", Path(cluster.directory.recordings, "flight"), "--plugin", plugin)
 

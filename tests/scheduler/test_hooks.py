@@ -8,7 +8,7 @@ from tests.waiting import wait_until
 from xce.recording.entries import Session
 from xce.recording.reader import Recording
 from xce.wire.administration import Record
-from xce.wire.requests import Control, Why
+from xce.wire.requests import Control, GetStatus, Why
 
 PLUGIN = """
 import os, time
@@ -49,7 +49,8 @@ def test_an_event_behind_a_slow_hook_has_that_wait_in_its_response_time_and_the_
         cluster.request(Control("release", (first,)))
         wait_until(lambda: "dispatch" in heard())
         cluster.cancel(held)
-        time.sleep(0.3)  # the least that it waits
+        cluster.request(GetStatus())  # by now the controller has sent that on
+        time.sleep(0.5)  # the least that it waits, though the two daemons' clocks may differ a little
         (tmp_path / "go").touch()
         cluster.request(Why(first))
         cluster.kill("scheduler", signal.SIGTERM)

@@ -26,8 +26,9 @@ log = logging.getLogger("xce.scheduler")
 
 class Task(NamedTuple):
     name: str  # as a failure calls it
-    deadline_s: float  # of which one call into a picker may take half
+    deadline_s: float
     on_failure: Callable[[str], Message] = Refusal  # the answer then, given its cause
+    picker_timeout_s: float = 0  # for one call into a picker; 0: half of the deadline
 
 
 class Children:
@@ -50,7 +51,7 @@ class Children:
             self._fail(query_id, task, f"the scheduler could not copy itself ({error.strerror})")
             return
         if child == 0:
-            _work_and_exit(work, task.deadline_s, pipe[1])
+            _work_and_exit(work, task, pipe[1])
         os.close(pipe[1])
         loop = asyncio.get_running_loop()
         deadline = loop.call_later(task.deadline_s, os.kill, child, signal.SIGPROF)
@@ -88,17 +89,17 @@ class Children:
         return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def _work_and_exit(work: Callable[[], Message], deadline_s: float, pipe: int) -> NoReturn:
+def _work_and_exit(work: Callable[[], Message], task: Task, pipe: int) -> NoReturn:
     try:
         gc.disable()
         signal.set_wakeup_fd(-1)
         for number in (signal.SIGPROF, signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_PROF, deadline_s)  # in case the scheduler is not there to end it
+        signal.setitimer(signal.ITIMER_PROF, task.deadline_s)  # in case the scheduler is not there to end it
         os.closerange(3, pipe)
         os.closerange(pipe + 1, os.sysconf("SC_OPEN_MAX"))
         try:
-            with Watchdog(deadline_s / 2):
+            with Watchdog(task.picker_timeout_s or task.deadline_s / 2):
                 reply = work()
         except (XceError, PickerHung) as error:
             reply = Refusal(str(error).encode(errors="backslashreplace").decode())

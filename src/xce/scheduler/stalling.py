@@ -27,12 +27,14 @@ from xce.wire.queries import Query
 from xce.wire.scheduling import Resync, Stalled
 
 STALL_S: Final = 30  # from the fault, or from the end of the time that the last config had for its trial
+TRIAL_SLACK_S: Final = 5  # so that a busy machine does not get a sound config refused
 
 log = logging.getLogger("xce.scheduler")
 
 
 def config_trial(picker_timeout_s: float) -> Task:
-    return Task("trying the config", 2 * picker_timeout_s, partial(Refusal, bad_input=True))
+    deadline_s = 2 * picker_timeout_s + TRIAL_SLACK_S
+    return Task("trying the config", deadline_s, partial(Refusal, bad_input=True), picker_timeout_s)
 
 
 def try_config(config: Config, registry: Registry, states: Sequence[PickerState], now_ns: int) -> Done:
