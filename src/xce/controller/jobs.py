@@ -22,7 +22,7 @@ from xce.controller.catalog import Catalog
 from xce.controller.feed import Feed
 from xce.controller.hosts import Host, Hosts
 from xce.controller.journal import Journal
-from xce.controller.records import FAILURES, Job, Run, Submission, shared
+from xce.controller.records import FAILURES, Job, Run, Submission, interned
 from xce.controller.store.attempts import NOT_STARTED, PREEMPTED, Attempt
 from xce.controller.store.lookups import find_arrays
 from xce.controller.store.state import State
@@ -93,7 +93,7 @@ class Jobs(Catalog):
             self._remember(job, f"{why}: {_account(job.run, job.state, job.exit_code, job.end_ns)}")
             job.lost_run, job.last_host = job.run if job.state is JobState.LOST else None, job.run.host
             job.state, job.run, job.end_ns, job.exit_code, job.note = JobState.PENDING, None, 0, -1, ""
-            job.request, job.offered, job.avoid = shared(job.asked), "", ()
+            job.request, job.offered, job.avoid = interned(job.asked), "", ()
             job.retried = job.requeued_itself = 0
             self.by_id[job.id], job.released_ns = job, self.now_ns()
             self._count(submission.user, job.request, 1)
@@ -107,7 +107,7 @@ class Jobs(Catalog):
         """Change a pending job."""
         user = self.submission_of(job).user
         self._count(user, job.request, -1)
-        job.request = shared(replace(job.request, **update.changes()))
+        job.request = interned(replace(job.request, **update.changes()))
         self._count(user, job.request, 1)
         if update.held is False:
             job.released_ns = self.now_ns()
@@ -128,7 +128,7 @@ class Jobs(Catalog):
 
     def hold_next(self, job: Job) -> None:
         """Have a running job held, should it be requeued."""
-        job.request = shared(replace(job.request, held=True))
+        job.request = interned(replace(job.request, held=True))
         self._journal.save_job(job)
         self._feed.send(JobUpdate(job.id, held=True))
 
@@ -143,7 +143,7 @@ class Jobs(Catalog):
         run.limit_ns, run.retimed = limit_ns, True
         self._feed.send(LimitChange(job.id, limit_ns))
         if lasting:
-            job.request = shared(replace(job.request, limit_ns=limit_ns))
+            job.request = interned(replace(job.request, limit_ns=limit_ns))
         else:
             self._feed.send(JobUpdate(job.id, limit_ns=job.request.limit_ns))
         self._remember(job, why if lasting else f"{why}, for this run only")
@@ -165,7 +165,7 @@ class Jobs(Catalog):
         job.state, job.attempt, job.lost_run = JobState.RUNNING, dispatch.attempt, None
         job.run = Run(self.now_ns(), dispatch.limit_ns, tuple(dispatch.shares), host.incarnation)
         if dispatch.queue and dispatch.queue != job.request.queue:
-            job.offered, job.request = job.request.queue, shared(replace(job.request, queue=dispatch.queue))
+            job.offered, job.request = job.request.queue, interned(replace(job.request, queue=dispatch.queue))
         self._count_run(job, job.run, 1)
         self._journal.save_job(job)
         host.send(job)
@@ -291,7 +291,7 @@ class Jobs(Catalog):
             self._journal.save_submission(submission)
         for job in self.by_id.values():
             if self.submission_of(job).begin_is_relative:
-                job.request = shared(replace(job.request, begin_ns=job.request.begin_ns + step_ns))
+                job.request = interned(replace(job.request, begin_ns=job.request.begin_ns + step_ns))
                 self._journal.save_job(job)
             if (run := job.run or job.lost_run) is not None:
                 run.start_ns += step_ns

@@ -13,7 +13,7 @@ POLL_S: Final = 0.2
 RENEW_S: Final = 0.5
 
 
-class Lease:
+class LeaderLock:
     """One try at leading: `win`, `hold`, then `release`."""
 
     def __init__(self, database: Database, address: str) -> None:
@@ -36,7 +36,7 @@ class Lease:
         return await self._lane.call(current_term)
 
     def hold(self, lost: Callable[[Exception], None]) -> None:
-        """Renew the lease from its own thread, so that a busy event loop does not lose it."""
+        """Renew the lock from its own thread, so that a busy event loop does not lose it."""
         self._lane.start(self._renew, lambda _, error: lost(error) if error else None)
 
     def release(self) -> None:

@@ -13,7 +13,7 @@ from xce.controller.feed import SIDE_QUESTION_TIMEOUT_S
 from xce.controller.peers import Peer
 from xce.controller.records import UNFINISHED, Description, Job, Run
 from xce.controller.store import lookups
-from xce.controller.store.attempts import given
+from xce.controller.store.attempts import granted
 from xce.controller.store.lookups import Listed, Selection
 from xce.controller.store.pasts import add_pasts
 from xce.core.model.reasons import Cause, Reason
@@ -229,7 +229,7 @@ def _describe(cluster: Cluster, peer: Peer, row: Listed, why: Why, now_ns: int) 
     if run is None:
         return info
     used = live.run if live and live.run else run  # samples are not stored
-    slots, mem_mib, gpus = given(run)
+    slots, mem_mib, gpus = granted(run)
     return replace(
         info,
         start_ns=run.start_ns,

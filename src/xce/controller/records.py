@@ -106,7 +106,7 @@ class Job(Struct, array_like=True, gc=False):
     id: int
     submission_id: int
     index: int
-    request: JobRequest  # as it now stands; see `shared`
+    request: JobRequest  # as it now stands; see `interned`
     state: JobState = JobState.PENDING
     attempt: int = 0  # dispatches so far, counting one that is running
     run: Run | None = None  # None while pending
@@ -128,7 +128,7 @@ class Job(Struct, array_like=True, gc=False):
     @property
     def asked(self) -> JobRequest:
         """Its request as it is while it waits."""
-        return shared(replace(self.request, queue=self.offered)) if self.offered else self.request
+        return interned(replace(self.request, queue=self.offered)) if self.offered else self.request
 
     @property
     def runs(self) -> int:
@@ -195,7 +195,7 @@ class Notice(Struct, array_like=True):
 
 
 @lru_cache(maxsize=1024)
-def shared(request: JobRequest) -> JobRequest:
+def interned(request: JobRequest) -> JobRequest:
     """Return an equal request that was seen lately, so that like jobs keep one between them."""
     return request
 

@@ -14,6 +14,7 @@ from xce.controller.store.connection import Connection
 from xce.controller.store.schema import read_setting
 from xce.controller.store.state import State
 from xce.errors import InputError, RevokedError, XceError
+from xce.text.units import counted
 from xce.tls.credentials import Credentials
 from xce.wire.administration import Revoke
 from xce.wire.messages import Done, RevocationList
@@ -54,7 +55,7 @@ class Revocations:
         for other in self._peers - {peer}:
             if other.identity.serial in self.serials:
                 other.link.abort(REVOKED)
-        log.info("%s revoked %d certificates", peer.name, len(request.serials))
+        log.info("%s revoked %s", peer.name, counted(len(request.serials), "certificate"))
         if request.revocation_list and self._credentials is not None:
             await self._journal.committed()
             self._spread_list(self._credentials, peer)

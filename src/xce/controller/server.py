@@ -21,7 +21,7 @@ from msgspec.structs import replace
 from xce.controller import log
 from xce.controller.cluster import Cluster
 from xce.controller.journal import Journal
-from xce.controller.leadership import Lease
+from xce.controller.leadership import LeaderLock
 from xce.controller.listeners import Listening, listen_locally, listen_on_tcp
 from xce.controller.peers import Peer, identify
 from xce.controller.primary import Primary
@@ -102,11 +102,11 @@ class Server:
     async def _stand_for_one_term(self) -> None:
         options = self._options
         async with AsyncExitStack() as stack:
-            lease = Lease(options.database, options.listening.advertised if options.listening else "")
-            stack.callback(lease.release)
-            journal = Journal(options.database, await self._win(lease))
+            lock = LeaderLock(options.database, options.listening.advertised if options.listening else "")
+            stack.callback(lock.release)
+            journal = Journal(options.database, await self._win(lock))
             stack.callback(journal.close)
-            lease.hold(journal.fail)
+            lock.hold(journal.fail)
             self._redirect, self._disk_full = Redirect("", "it is loading the cluster's state"), False
             primary = await self._step_up(stack, journal)
             epoch, jobs = journal.term.epoch, len(primary.cluster.jobs.by_id)
@@ -115,13 +115,13 @@ class Server:
             assert journal.failure is not None
             raise journal.failure
 
-    async def _win(self, lease: Lease) -> Term:
+    async def _win(self, lock: LeaderLock) -> Term:
         async with AsyncExitStack() as reading:
             while True:
                 try:
-                    return await lease.win(self._stand_by)
+                    return await lock.win(self._stand_by)
                 except StoreFull as error:
-                    if self.primary is None and (term := await lease.last_term()):
+                    if self.primary is None and (term := await lock.last_term()):
                         journal = Journal(self._options.database, term)
                         reading.callback(journal.close)
                         await self._step_up(reading, journal, str(error))

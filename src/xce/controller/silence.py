@@ -14,7 +14,7 @@ from xce.controller import log
 from xce.controller.cluster import Cluster
 from xce.controller.hosts import Host
 from xce.core.model.specs import JobState
-from xce.text.units import SECOND_NS
+from xce.text.units import SECOND_NS, counted
 
 TICK_S: Final = 0.25
 LEASE_FACTOR: Final = 1.1  # a lease is renewed at each tenth of the timeout, and lasts that much longer
@@ -56,7 +56,7 @@ class Silence:
         self.end(host)
         if host.record.lost:
             return
-        log.warning("the host %s is lost, with %d jobs", host.name, len(host.jobs))
+        log.warning("the host %s is lost, with %s", host.name, counted(len(host.jobs), "job"))
         self._cluster.hosts.lose(host)
         why = why or f"the host {host.name} was lost"
         for job, run in self._jobs.on(host):

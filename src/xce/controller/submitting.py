@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 import signal
+from functools import partial
 from itertools import chain
 from sys import intern
 from typing import Final
@@ -12,8 +13,9 @@ from msgspec.structs import replace
 
 from xce.controller.cluster import Cluster
 from xce.controller.gates import check_gates, watch_gates
+from xce.controller.jobs import Jobs
 from xce.controller.peers import Peer
-from xce.controller.records import Description, Job, Submission, shared, unmet
+from xce.controller.records import Description, Job, Submission, interned, unmet
 from xce.controller.steps import Steps
 from xce.controller.store.lookups import Purged, Selection, find_submitted, select_jobs
 from xce.core.model.admission import Member, Refused, Rule
@@ -32,7 +34,7 @@ MAX_LABELS: Final = 16_384  # characters, in all
 MAX_PATH: Final = 4_096
 MAX_DEPENDENCIES: Final = 1_000_000  # an array's tasks times its parents
 MAX_RESREQ_TEXT: Final = 50_000_000  # an array's tasks times its requirement's characters; each stores a copy
-MAX_TWINS: Final = 16
+MAX_AFTER_EACH: Final = 16
 MAX_UNFINISHED: Final = 5_000_000
 MAX_GRACE_NS: Final = MINUTE_NS  # in a queue that sets none
 DISPATCH_WAIT_S: Final = 0.002  # for a job's dispatch to share its submission's commit
@@ -98,11 +100,12 @@ class Submitting:
             raise XceError(cluster.unwritable)
         self._check(submit)
         parents = submit.after + submit.after_any + submit.after_fail
-        owner, twins = await cluster.members.find(peer.name, peer.is_admin), await self._twins(submit)
+        owner = await cluster.members.find(peer.name, peer.is_admin)
+        counterparts = await _counterparts(jobs, submit)
         if submit.only_if_possible:
             await _possible(cluster, owner, submit)
         outcomes: dict[int, JobState] = {}
-        purged = await jobs.learn_outcomes([*parents, *chain.from_iterable(twins)], outcomes)
+        purged = await jobs.learn_outcomes([*parents, *chain.from_iterable(counterparts)], outcomes)
         if purged := purged - set(submit.after_any).difference(submit.after, submit.after_fail):
             raise Purged(min(purged), "; whether it succeeded is not known, so submit without waiting for it")
         # Nothing waits from here on, so the config and the parents stay as they are.
@@ -110,8 +113,8 @@ class Submitting:
         succeeded = {each for each, state in outcomes.items() if state is JobState.DONE}
         now_ns = jobs.now_ns()
         begin_ns = now_ns + submit.delay_ns if submit.delay_ns else submit.request.begin_ns
-        request = _admitted(cluster, owner, replace(submit.request, begin_ns=begin_ns), len(twins))
-        check_room(cluster, len(twins))
+        request = _admitted(cluster, owner, replace(submit.request, begin_ns=begin_ns), len(counterparts))
+        check_room(cluster, len(counterparts))
         submission = Submission(
             id=jobs.next_id,
             tasks=len(submit.indices),
@@ -129,39 +132,36 @@ class Submitting:
             once=submit.once,
             gates=submit.gates,
         )
+        indices = submit.indices or (0,)
         added = [
             Job(job_id, submission.id, index, request, after=own and tuple(sorted(set(own) - succeeded)))
-            for job_id, index, own in zip(submission.job_ids, submit.indices or (0,), twins, strict=True)
+            for job_id, index, own in zip(submission.job_ids, indices, counterparts, strict=True)
         ]
         unmet_by = [each for each in submit.after if each in outcomes and each not in succeeded]
         unmet_by += [each for each in submit.after_fail if each in succeeded]
         doom = unmet(submit.after_fail, unmet_by[0]) if unmet_by else ""
         cluster.journal.add_submission(submission, submit.token, _describe(submit), launch)
         jobs.add(submission, added, cancelled_because=doom)
-        for each in sorted(set(chain.from_iterable(twins)) & outcomes.keys() - succeeded):
+        for each in sorted(set(chain.from_iterable(counterparts)) & outcomes.keys() - succeeded):
             cluster.feed.send(JobStateChange(each, outcomes[each]))
         watch_gates(cluster, submission)
         if submission.interactive:
             self._steps.expect(submission.id)
         return submission, added[0]
 
-    async def _twins(self, submit: Submit) -> list[tuple[int, ...]]:
-        """Return, for each job, the tasks with its index in the arrays that it follows task for task."""
-        jobs, columns = self._cluster.jobs, []
-        for array_id in dict.fromkeys(submit.after_each):
-            ranges = await jobs.ranges([array_id])
-            if array_id in ranges[0] or not submit.indices:
-                raise InputError(
-                    f"--after-each is for an array that follows another, unlike this and {array_id}",
-                    about="job",
-                )
-            ids = {row.job.index: row.job.id for row in await jobs.stored(ranges)}
-            if missing := [index for index in submit.indices if index not in ids]:
-                raise InputError(
-                    f"array {array_id} has no task {missing[0]}, for this array's to follow", about="job"
-                )
-            columns.append([ids[index] for index in submit.indices])
-        return list(zip(*columns, strict=True)) or [()] * max(1, len(submit.indices))
+
+async def _counterparts(jobs: Jobs, submit: Submit) -> list[tuple[int, ...]]:
+    """Return, for each job, the tasks with its index in the arrays that it follows task for task."""
+    columns, refusal = [], partial(InputError, about="job")
+    for array_id in dict.fromkeys(submit.after_each):
+        ranges = await jobs.ranges([array_id])
+        if array_id in ranges[0] or not submit.indices:
+            raise refusal(f"--after-each is for an array that follows another, unlike this and {array_id}")
+        ids = {row.job.index: row.job.id for row in await jobs.stored(ranges)}
+        if missing := [index for index in submit.indices if index not in ids]:
+            raise refusal(f"array {array_id} has no task {missing[0]}, for this array's to follow")
+        columns.append([ids[index] for index in submit.indices])
+    return list(zip(*columns, strict=True)) or [()] * max(1, len(submit.indices))
 
 
 def _admitted(cluster: Cluster, owner: Member, request: JobRequest, jobs: int) -> JobRequest:
@@ -198,7 +198,7 @@ def admit(
         if request.grace_ns > (most := queue.max_grace_ns or MAX_GRACE_NS):
             problem = f"allows a grace of at most {format_duration(most)}; an admin can raise its max_grace"
             raise Refused(Rule.SIZE, f"queue {queue.name} {problem}")
-    return shared(replace(request, project=project, qos=qos))
+    return interned(replace(request, project=project, qos=qos))
 
 
 def checked(cluster: Cluster, request: JobRequest) -> JobRequest:
@@ -242,7 +242,7 @@ def _check_submit(submit: Submit) -> None:
     _check_range("an array's throttle", submit.throttle, 0, MAX_SLOTS)
     parents = len(submit.after + submit.after_any + submit.after_fail + submit.after_each)
     _check_range("an array's tasks times its parents", len(indices) * parents, 0, MAX_DEPENDENCIES)
-    _check_range("the number of arrays to follow task for task", len(submit.after_each), 0, MAX_TWINS)
+    _check_range("the number of arrays to follow task for task", len(submit.after_each), 0, MAX_AFTER_EACH)
     text = len(indices) * len(submit.request.resreq)
     _check_range("an array's tasks times the length of its requirement", text, 0, MAX_RESREQ_TEXT)
     _check_range("the length of a name", len(submit.name), 0, MAX_NAME)

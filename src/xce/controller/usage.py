@@ -65,9 +65,8 @@ class _Report:
     def rows(self, pickers: Sequence[PickerState], now_ns: int) -> tuple[Use, ...]:
         groups: dict[str, list[Sequence[float]]] = {}
         for (user, project, queue), sums in self._chosen():
-            for name in {"user": [user], "project": self._lineage(project), "queue": [queue]}[
-                self._request.by
-            ]:
+            names = {"user": [user], "project": self._lineage(project), "queue": [queue]}
+            for name in names[self._request.by]:
                 groups.setdefault(name, []).append(sums)
         uses = {name: _use(name, rows) for name, rows in groups.items()}
         for name, standing in self._standings(pickers, now_ns).items():
@@ -90,14 +89,9 @@ class _Report:
         if by == "user":
             return {user: each for (project, user), each in found if user and self._wants(user, project)}
         own = {name for (project, user), _ in found if user == only for name in self._lineage(project)}
-        return {
-            project: each
-            for (project, user), each in found
-            if by == "project"
-            and user is None
-            and self._wants(only, project)
-            and (not only or project in own)
-        }
+        projects = {project: each for (project, user), each in found if by == "project" and user is None}
+        shown = projects.keys() & own if only else projects
+        return {project: projects[project] for project in shown if self._wants(only, project)}
 
     def _chosen(self) -> list[tuple[Key, Sequence[float]]]:
         return [(key, sums) for key, sums in self._totals.items() if any(sums) and self._wants(*key[:2])]

@@ -24,7 +24,7 @@ from xce.keeper.commands import commands, job_variables
 from xce.keeper.results import Undelivered
 from xce.keeper.runner import STOPPED, Ending, Run, Runner
 from xce.keeper.scripts import remove_leftover_scripts
-from xce.keeper.steps import Place, Step
+from xce.keeper.steps import JobContext, Step
 from xce.wire.steps import Packet, decode_packet
 from xce.wire.working import Frame, Result, Start
 
@@ -132,14 +132,14 @@ class Keeper:
             return
         if step is None and packet.first == 0 and run.exit is None and len(run.steps) < self._most_tasks(run):
             frame = replace(frame, packet=b"")
-            step = run.steps[frame.step] = Step(self._place(run), self._runner.children, transmit)
+            step = run.steps[frame.step] = Step(self._context(run), self._runner.children, transmit)
         if step is None:
             transmit(msgspec.msgpack.encode(Packet(unknown=True)))
         else:
             step.take(packet)
 
-    def _place(self, run: Run) -> Place:
-        return Place(
+    def _context(self, run: Run) -> JobContext:
+        return JobContext(
             run.child,
             job_variables(run.task, run.array_id, self._settings.gpu_uuids),
             self._settings.grace_s,

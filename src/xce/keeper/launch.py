@@ -70,7 +70,7 @@ class Child(Struct, eq=False):
 
 
 def make_pipe() -> tuple[int, int]:
-    with step("make", "a pipe"):
+    with trying_to("make", "a pipe"):
         reading, writing = os.pipe()
     os.fchmod(writing, 0o666)  # so that a job's owner can open it again, as /dev/stderr
     return reading, writing
@@ -87,7 +87,7 @@ def fork(child: Child) -> None:
             os.write(writing, f"{error.public}\0{error}".encode(errors="replace")[:_MAX_COMPLAINT_BYTES])
             return error.exit_code
 
-    with step("start", "a process"):
+    with trying_to("start", "a process"):
         reading, writing = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
         try:
             child.pid, child.complaints = accounts.fork(become_the_command, writing, *child.streams), reading
@@ -111,7 +111,7 @@ def rehearse(command: Command) -> None:
     Raises `LaunchError`.
     """
     if command.script:
-        with step("write", "its script"), tempfile.TemporaryFile() as file:
+        with trying_to("write", "its script"), tempfile.TemporaryFile() as file:
             file.write(command.script)
     _enter(command)
     for path in filter(None, (command.output, command.error)):
@@ -122,13 +122,13 @@ def rehearse(command: Command) -> None:
             raise LaunchError("cannot write its output")
     if command.input and not os.access(command.input, os.R_OK):
         raise LaunchError("cannot read its input")
-    with step("run", "its command"):
+    with trying_to("run", "its command"):
         _check_interpreter(_search(_words(command, b"")[0], command.env))
 
 
 @contextmanager
-def step(verb: str, what: str, path: bytes = b"") -> Iterator[None]:
-    """Turn the failure of one step of a start into a `LaunchError`."""
+def trying_to(verb: str, what: str, path: bytes = b"") -> Iterator[None]:
+    """Turn the failure of one part of a start into a `LaunchError`."""
     try:
         yield
     except (OSError, ValueError) as error:
@@ -145,21 +145,21 @@ def _prepare(child: Child) -> None:
     command = child.command
     processes.hand_down(child.tag)
     if child.cgroup is not None:
-        with step("enter", "its cgroup"):
+        with trying_to("enter", "its cgroup"):
             child.cgroup.enter()
     for number, descriptor in enumerate(child.streams):
         os.dup2(descriptor, number)
     if os.isatty(0):
-        with step("take", "its terminal"):
+        with trying_to("take", "its terminal"):
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             accounts.give(0, command.user)
     if command.script:
-        with step("write", f"its script in {tempfile.gettempdir()}"):
+        with trying_to("write", f"its script in {tempfile.gettempdir()}"):
             write_script(child.script_path, command.script, command.user)
     _enter(command)
     if command.input:
         try:
-            with step("read", "its input", command.input):
+            with trying_to("read", "its input", command.input):
                 os.dup2(os.open(command.input, os.O_RDONLY | os.O_NOCTTY), 0)
         except LaunchError as error:
             os.write(2, f"xce: {error}\n".encode())
@@ -167,10 +167,10 @@ def _prepare(child: Child) -> None:
 
 
 def _enter(command: Command) -> None:
-    with step("act as", "its owner"):
+    with trying_to("act as", "its owner"):
         accounts.become(command.user)
     os.umask(command.umask)
-    with step("enter", "its directory", command.cwd):
+    with trying_to("enter", "its directory", command.cwd):
         os.chdir(command.cwd)
 
 
@@ -185,7 +185,7 @@ def _execute(child: Child) -> NoReturn:
     if env.get(OWN_PID) == b"":
         env = {**env, OWN_PID: b"%d" % os.getpid()}
     try:
-        with step("run", "its command", argv[0]):
+        with trying_to("run", "its command", argv[0]):
             program = argv[0] if b"/" in argv[0] else _search(argv[0], env)
             _set_limits(child.command.limits)
             try:
@@ -207,7 +207,7 @@ def _check_interpreter(program: bytes) -> None:
     with suppress(OSError), open(program, "rb") as file:
         words = interpreter_of(file.read(256))
     if words:
-        with step("run", "its interpreter", b"%s, the interpreter of %s" % (words[0], program)):
+        with trying_to("run", "its interpreter", b"%s, the interpreter of %s" % (words[0], program)):
             os.stat(words[0])
 
 

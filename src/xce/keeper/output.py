@@ -14,7 +14,7 @@ from typing import Final
 from msgspec.structs import replace
 
 from xce.keeper.children import Children
-from xce.keeper.launch import DEVNULL, Command, LaunchError, make_pipe, step
+from xce.keeper.launch import DEVNULL, Command, LaunchError, make_pipe, trying_to
 from xce.keeper.scribe import File, News, Scribe, has_writer
 
 SERVICE_S: Final = 60  # for which a scribe takes new files; so a change of its user's groups takes effect
@@ -94,7 +94,7 @@ class Output:
                 scribe.forget(number)
 
     def _copy(self, path: bytes, file: File) -> None:
-        with step("write", "its output", path):
+        with trying_to("write", "its output", path):
             scribe, hear = self._scribes.serving(self._command), partial(self._hear, path)
             try:
                 self._copying[path] = scribe, scribe.copy(self._reading[path], file, hear)

@@ -21,7 +21,7 @@ from xce.core.model.specs import JobRequest, JobState
 from xce.keeper import processes
 from xce.keeper.cgroups import Cgroups, Shortage
 from xce.keeper.children import Children, Exit
-from xce.keeper.launch import Child, Command, LaunchError, step
+from xce.keeper.launch import Child, Command, LaunchError, trying_to
 from xce.keeper.output import Output, Scribes
 from xce.keeper.scripts import place_for_script, remove_script
 from xce.keeper.steps import Step
@@ -105,7 +105,7 @@ class Runner:
         run.output = Output(command, self._scribes, lambda: self.children.look_soon() if run.exit else None)
         try:
             if mem_mib and self._cgroups:
-                with step("make", "its cgroup"):
+                with trying_to("make", "its cgroup"):
                     child.cgroup = self._cgroups.limit("job-{}.{}".format(*attempt), mem_mib)
         except LaunchError as error:
             self._launch(run, error)

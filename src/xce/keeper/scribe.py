@@ -23,7 +23,7 @@ from typing import Final
 from msgspec import Struct, msgpack
 
 from xce.keeper import accounts, processes
-from xce.keeper.launch import LaunchError, step
+from xce.keeper.launch import LaunchError, trying_to
 
 _FLAGS: Final = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOCTTY
 _CHUNK_BYTES: Final = 1 << 16  # what a pipe holds; no request or report is longer either
@@ -56,7 +56,7 @@ class Scribe:
         self.retired = False  # it takes no more files, and ends with its last
         self._listeners: dict[int, Listener] = {}
         self._numbers = itertools.count()
-        with step("start", "a process"):
+        with trying_to("start", "a process"):
             self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 self.pid = accounts.fork(lambda: _Copier(theirs, user, umask, tag).serve(), theirs.fileno())
@@ -116,7 +116,7 @@ class _Copier:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
         os.umask(umask)
         try:
-            with step("act as", "its owner"):
+            with trying_to("act as", "its owner"):
                 accounts.become(user)
         except LaunchError as error:
             self._refusal = error
@@ -150,9 +150,9 @@ class _Copier:
     def _open(self, file: File, pipe: int) -> int:
         if self._refusal is not None:
             raise self._refusal
-        with step("enter", "its directory", file.cwd):
+        with trying_to("enter", "its directory", file.cwd):
             os.stat(file.cwd + b"/.")
-        with step("write", "its output", file.path):
+        with trying_to("write", "its output", file.path):
             flags = _FLAGS | os.O_NONBLOCK  # or a named pipe that nobody reads would hold the job for ever
             try:
                 output = os.open(file.path, flags, 0o666)

@@ -19,7 +19,7 @@ from xce.keeper import processes
 from xce.keeper.children import Children, Exit
 from xce.keeper.commands import step_command
 from xce.keeper.input import Input
-from xce.keeper.launch import CANNOT_START, Child, LaunchError, make_pipe, step
+from xce.keeper.launch import CANNOT_START, Child, LaunchError, make_pipe, trying_to
 from xce.wire import steps
 from xce.wire.steps import CHUNK_BYTES, SOCKET, Conduit, Data, Packet
 
@@ -37,10 +37,10 @@ class Task:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class JobContext:
     """What a job gives its steps."""
 
-    job: Child  # its owner, tag and cgroup
+    first: Child  # its first process, for its owner, tag and cgroup
     variables: Mapping[bytes, bytes]
     grace_s: float
     room: Callable[[], int]  # for more tasks
@@ -51,10 +51,10 @@ class Place:
 
 
 class Step:
-    def __init__(self, place: Place, children: Children, transmit: Callable[[bytes], None]) -> None:
+    def __init__(self, job: JobContext, children: Children, transmit: Callable[[bytes], None]) -> None:
         self.tasks: list[Task] = []  # until their end has been sent
-        self.starting: set[Child] = set()  # not yet known to `Place.on_start`
-        self._place = place
+        self.starting: set[Child] = set()  # not yet known to `JobContext.on_start`
+        self._job = job
         self._children = children
         self._conduit = Conduit(transmit)
         self._input = Input(self._conduit.note_written)
@@ -75,7 +75,7 @@ class Step:
                     self._input.put(item.data)
                 case steps.Resize() if self._terminal is not None:
                     _resize(self._terminal, item)
-                case steps.Signal(signal.SIGTERM) if self._place.is_ending():
+                case steps.Signal(signal.SIGTERM) if self._job.is_ending():
                     pass  # a client in the job got it along with the tasks
                 case steps.Signal() if item.number in signal.valid_signals():
                     self.send_signal(item.number)
@@ -83,7 +83,7 @@ class Step:
                     self.hang_up(item.gently)
                 case steps.Finish():
                     error = None if self._begun else self._error
-                    self._place.on_finish(Exit(item.exit_code & 0xFF, error=error, signal=item.signal & 0x7F))
+                    self._job.on_finish(Exit(item.exit_code & 0xFF, error=error, signal=item.signal & 0x7F))
         self._set_reading(self._conduit.has_room)
 
     def send_signal(self, number: int) -> None:
@@ -94,7 +94,7 @@ class Step:
         for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGCONT)[gently:]:
             processes.send_signal(pids, number)
         self._loop.call_later(
-            self._place.grace_s,
+            self._job.grace_s,
             lambda: processes.send_signal(processes.with_descendants(self._leaders()), signal.SIGKILL),
         )
 
@@ -111,7 +111,7 @@ class Step:
         return [pid for child in children for pid in self._children.pids_of(child)]
 
     def _open(self, request: steps.Open) -> None:
-        room = self._place.room()
+        room = self._job.room()
         for rank in request.ranks[: room + 1]:
             task = Task(rank.number)
             self.tasks.append(task)
@@ -125,7 +125,7 @@ class Step:
                 return
 
     def _start(self, task: Task, request: steps.Open, rank: steps.Rank) -> None:
-        place, theirs = self._place, list[int]()
+        job, theirs = self._job, list[int]()
         terminal = request.terminal if rank.number == 0 else None
 
         def close_theirs() -> None:
@@ -134,18 +134,18 @@ class Step:
 
         def launched() -> None:
             self.starting.discard(child)
-            place.on_start(child.pid)
+            job.on_start(child.pid)
             close_theirs()
 
         try:
-            with step("open", "its streams"):
+            with trying_to("open", "its streams"):
                 self._make_streams(task, rank, terminal, theirs)
         except LaunchError:
             close_theirs()
             raise
         streams = tuple(theirs * 3 if terminal else theirs)
-        command = step_command(place.job.command.user, request.launch, rank, place.variables)
-        child = task.child = Child(command, place.job.tag, place.job.cgroup, streams, is_task=True)
+        command = step_command(job.first.command.user, request.launch, rank, job.variables)
+        child = task.child = Child(command, job.first.tag, job.first.cgroup, streams, is_task=True)
         child.must_fork = request.terminal is not None or len(request.ranks) > 1 or rank.number > 0
         self.starting.add(child)
         self._children.start(child, partial(self._ended, task), launched, partial(self._began, task))
@@ -193,7 +193,7 @@ class Step:
     def _ended(self, task: Task, ending: Exit) -> None:
         task.exit, self._error = ending, ending.error or self._error
         if task.child is not None:
-            self._place.on_exit(task.child.pid, ending)
+            self._job.on_exit(task.child.pid, ending)
         self._loop.call_later(DRAIN_S, self._drain, task)
         self._report_if_over(task)
 

@@ -30,8 +30,8 @@ from xce.wire.queries import Answer, Query, ReadOutput
 from xce.wire.requests import LogChunk
 from xce.wire.route import SILENCE_S, Disconnected, Route
 from xce.wire.working import Ended, Join, Lease
-from xce.worker.errands import could_start, read_output
 from xce.worker.keepers import Keepers
+from xce.worker.questions import could_start, read_output
 
 log = logging.getLogger(__name__)
 

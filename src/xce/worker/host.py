@@ -18,7 +18,7 @@ from msgspec import Struct
 
 from xce.core.model import specs
 from xce.core.model.specs import HostSpec
-from xce.errors import InputError
+from xce.errors import InputError, XceError
 
 _CSV = "--format=csv,noheader,nounits"
 _GPU_QUERY = ("--query-gpu=index,uuid,name,memory.total", _CSV)
@@ -79,7 +79,7 @@ def discover_gpus(selection: str | None) -> tuple[list[Gpu], str]:
         return [], ""
     try:
         cards, faults = _find_cards()
-    except _NoAnswer as error:
+    except XceError as error:
         return [], f"no GPUs are offered: {error}"
     chosen = [gpu for devices in cards.values() for gpu in devices]
     if wanted is not None:
@@ -98,10 +98,6 @@ def discover_gpus(selection: str | None) -> tuple[list[Gpu], str]:
                 faults.append(f"CUDA_VISIBLE_DEVICES: {problem}")
             break  # as CUDA does
     return list(dict.fromkeys(chosen)), "; ".join(dict.fromkeys(faults))
-
-
-class _NoAnswer(Exception):
-    pass
 
 
 def _named(word: str, cards: Mapping[Gpu, list[Gpu]]) -> list[Gpu] | None:
@@ -175,12 +171,12 @@ def _nvidia_smi(*arguments: str) -> tuple[int, list[str]]:
             ["nvidia-smi", *arguments], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
         )
     except OSError as error:
-        raise _NoAnswer(f"nvidia-smi cannot be run: {error.strerror}") from None
+        raise XceError(f"nvidia-smi cannot be run: {error.strerror}") from None
     try:
         output = process.communicate(timeout=_GPU_QUERY_TIMEOUT_S)[0]
     except subprocess.TimeoutExpired:
         process.kill()
         # One that is stuck in the driver does not die until that lets go.
         threading.Thread(target=process.communicate, daemon=True).start()
-        raise _NoAnswer(f"nvidia-smi did not answer in {_GPU_QUERY_TIMEOUT_S} s") from None
+        raise XceError(f"nvidia-smi did not answer in {_GPU_QUERY_TIMEOUT_S} s") from None
     return process.returncode, [line.strip() for line in output.splitlines() if line.strip()]

@@ -54,7 +54,7 @@ class Attempt(NamedTuple):
     def of(
         cls, job: Job, submission: Submission, run: Run, outcome: str, end_ns: int, exit_code: int
     ) -> "Attempt":
-        slots, mem_mib, gpus = given(run)
+        slots, mem_mib, gpus = granted(run)
         run_s, began = (end_ns - run.start_ns) / SECOND_NS, outcome != NOT_STARTED
         first = int(began and job.runs == 1)
         return cls(
@@ -97,7 +97,7 @@ class Attempt(NamedTuple):
 SUMMED: Final = Attempt._fields[Attempt._fields.index("started") : Attempt._fields.index("submit_ns")]
 
 
-def given(run: Run) -> tuple[int, int, float]:
+def granted(run: Run) -> tuple[int, int, float]:
     """Return the slots, memory and GPUs that a run holds on all its hosts."""
     slots = mem_mib = gpu_parts = 0
     for share in run.shares:

@@ -75,7 +75,7 @@ def load(connection: Connection) -> State:
                 job = decode_job(data)
                 submission = state.submissions[job.submission_id]
                 submission.unfinished += 1
-                job.submission_id, job.request = submission.id, records.shared(job.request)
+                job.submission_id, job.request = submission.id, records.interned(job.request)
                 state.jobs[job.id] = job
     return state
 
