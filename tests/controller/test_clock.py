@@ -95,12 +95,13 @@ def test_a_step_that_lasts_is_followed_and_changes_no_length(site, step_ns):
     cluster.restart("controller")
     cluster.wait_ready()
     wait_until(lambda: cluster.job(job).elapsed_ns > 8.5 * SECOND_NS)  # its host began to count later
+    earliest_ns = time.time_ns() + step_ns
     (cluster.folder / "go").touch()
     ended = cluster.wait(job)
 
     assert 8 < ended.elapsed_ns / SECOND_NS < time.monotonic() - began
-    assert ended.end_ns == pytest.approx(time.time_ns() + step_ns, abs=3 * SECOND_NS)
+    assert earliest_ns - 3 * SECOND_NS < ended.end_ns < time.time_ns() + step_ns + SECOND_NS
     waiting = cluster.job(delayed)
     assert waiting.state == "pending"
-    assert waiting.begin_ns == pytest.approx(ended.start_ns + HOUR_NS // 2, abs=3 * SECOND_NS)
+    assert ended.start_ns < waiting.submit_ns == waiting.begin_ns - HOUR_NS // 2 < ended.end_ns
     assert site.usage_s() == pytest.approx(ended.elapsed_ns / SECOND_NS, abs=2.5)

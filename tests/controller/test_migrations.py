@@ -6,6 +6,7 @@
     cancelled, 8 held, 9 pending after 8, 10 pending and too wide for node1, 11 running on node1
 """
 
+import os
 import shutil
 import signal
 import subprocess
@@ -133,19 +134,20 @@ def test_a_released_database_opens_whole(stages, released):
 def test_a_migration_that_is_killed_loses_nothing(stages, released, tmp_path):
     with connect(released) as connection, connection.transaction():  # enough that SQLite spills to its log
         job = msgpack.decode(connection.execute("SELECT data FROM jobs WHERE id = 4")[0][0])
-        more = range(100, 30_100)
+        more = range(100, 16_100)
         connection.insert("jobs", [(each, 3, "done", msgpack.encode([each, *job[1:]])) for each in more])
     before = contents(released)
     env = clean_environment(tmp_path / "old") | ({"XCE_STORE": released} if "://" in released else {})
     for statement, times in (
         ("CREATE TABLE attempts", 1),
-        ("SELECT id, submission_id, data FROM jobs", 15),  # a page each
+        ("SELECT id, submission_id, data FROM jobs", 8),  # a page each
         ("INSERT INTO submissions", 1),
         ("UPDATE leadership SET version", 1),
     ):
         command = [sys.executable, "-c", DOOMED, statement, str(times), "controller"]
         done = subprocess.run(command, env=env, capture_output=True, timeout=60)
         assert done.returncode == -signal.SIGKILL, done.stderr
+        assert "://" in released or "CREATE" in statement or os.path.getsize(f"{released}-wal") > 0
         assert contents(released) == before
     stage = stages(released).start()
     with connect(released) as connection:

@@ -17,6 +17,13 @@ from xce.local.state import Process, load_state
 from xce.local.supervisor import FIRST_PAUSE_S, LONGEST_PAUSE_S, Backoff, program
 from xce.worker.host import host_name
 
+SLOW_TO_LOAD = """
+import os, time
+open("loading", "w").close()
+while os.path.exists("loading"):
+    time.sleep(0.02)
+"""
+
 
 @pytest.fixture
 def directory(tmp_path):
@@ -104,10 +111,12 @@ def test_a_start_that_fails_says_why_and_leaves_nothing_running(xce, directory, 
 
 
 def test_ctrl_c_again_and_again_during_a_start_leaves_nothing_running(directory, tmp_path):
-    (tmp_path / "slow.py").write_text("import time\nopen('loading', 'w').close()\ntime.sleep(3)\n")
+    (tmp_path / "slow.py").write_text(SLOW_TO_LOAD)
     command = program("xce", "up", f"--plugin={tmp_path / 'slow.py'}")
     with subprocess.Popen(command, env=clean_environment(directory.path), stderr=subprocess.PIPE) as up:
         wait_until(Path(directory.file("loading")).exists)
+        up.send_signal(signal.SIGINT)
+        Path(directory.file("loading")).unlink()
         wait_until(lambda: up.send_signal(signal.SIGINT) or up.poll() is not None, 120)
         assert b"Traceback" not in up.stderr.read()
     assert up.returncode == -signal.SIGINT and running(directory) == {}

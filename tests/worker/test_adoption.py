@@ -26,12 +26,13 @@ def test_with_no_worker_a_time_limit_holds_and_an_exit_code_is_kept(tmp_path):
             "node1 is unreachable",
         )
 
+        back_ns = cluster.job(failing).start_ns + cluster.job(failing).elapsed_ns
         cluster.restart("node1")
         assert cluster.wait(child).state == "done"
         assert (cluster.job(failing).exit_code, cluster.output(failing).split()[1:]) == (7, ["bye"])
         ended = cluster.wait(limited)
         assert ended.state == "timeout"
-        assert 2 * SECOND_NS <= ended.end_ns - ended.start_ns < 4 * SECOND_NS
+        assert ended.start_ns + 2 * SECOND_NS <= ended.end_ns < back_ns
 
 
 def test_a_worker_that_is_started_in_another_directory_does_not_have_the_jobs_taken_as_lost(tmp_path):

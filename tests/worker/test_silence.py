@@ -43,9 +43,9 @@ def test_by_default_no_host_is_given_up_with_its_jobs():
 )
 def test_nothing_is_lost_or_run_twice_when_the_heads_network_pauses(start, tmp_path, options):
     cluster = start(*options)
+    other, _ = cluster.start_waiting(rerunnable=len(options) == 1, **on("node2"))
     parent, parent_pid = cluster.start_waiting("first", limit_ns=4 * SECOND_NS, **on("node1"))
     child = cluster.submit("true", after=(parent,))
-    other, _ = cluster.start_waiting(rerunnable=len(options) == 1, **on("node2"))
     cluster.cut_off(*HOSTS)
     (tmp_path / "first").touch()
     for host in HOSTS:
@@ -64,9 +64,9 @@ def test_nothing_is_lost_or_run_twice_when_the_heads_network_pauses(start, tmp_p
 
 def test_a_silent_hosts_jobs_are_lost_only_when_that_is_known(start, tmp_path):
     cluster = start("--overdue-timeout=1s")
-    overdue, _ = cluster.start_waiting("first", limit_ns=3 * SECOND_NS, **on("node1"))
     endless, endless_pid = cluster.start_waiting(**on("node1"))
     rebooted, _ = cluster.start_waiting(**on("node2"))
+    overdue, _ = cluster.start_waiting("first", limit_ns=3 * SECOND_NS, **on("node1"))
     cluster.cut_off("node1")
     (tmp_path / "first").touch()
     assert "time limit passed" in cluster.wait(overdue).reason
