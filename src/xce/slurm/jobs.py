@@ -244,7 +244,7 @@ class _Links:
                 self._remember(run)
         workload.together = {each: tuple(ids) for ids in components.values() for each in ids if ids[1:]}
         if workload.together:
-            note = "is a component: holds its hosts until the others have theirs, for a day at most"
+            note = "is a component of a heterogeneous job: holds its hosts until all have theirs, up to a day"
             self._records.assumed[note] = len(workload.together)
 
     def _fields(self, run: Run) -> dict[str, object]:

@@ -34,7 +34,7 @@ def read_policy(site: Site, notes: list[str]) -> Config:
             terms[field] = min(value, MAX_DURATION_NS if "_ns" in field else MAX_BACKFILL_DEPTH)
     if "builtin" in site.settings.get("schedulertype", "").lower() or given.get("bf_interval") == "-1":
         terms["interval_ns"] = 0
-        notes.append("The site has no backfill pass, so `slurm` means its strict pass alone.")
+        notes.append("The site has no backfill pass, so no job passes one that is blocked.")
     slurm, resources = SlurmBackfill(**terms), values.licenses(site.settings.get("licenses", ""))
     config = Config(backfill=Backfill.SLURM, backfill_depth=slurm.max_job_test, slurm=slurm)
     return _with_priority(replace(config, resources=resources), site, notes)

@@ -138,7 +138,7 @@ def _add_reservations(workload: Workload, records: Records) -> None:
         hosts = hosts or (list(slots) if size >= sum(slots.values()) else sorted(used[name]))
         hosts = [host for host in hosts if host in slots]
         if not hosts or 0 < 2 * size <= sum(map(slots.__getitem__, hosts)):
-            note = f"not modelled: the reservation {name[:80]}, whose nodes are unknown or partly its own"
+            note = f"not modelled: the reservation {name[:80]}, which is of unknown nodes or parts of nodes"
             workload.assumptions[note] = 0
             continue
         unique = re.sub(r"[^\w.-]", "_", name[:80]) + (f"-{len(found) + 1}" if found else "")
