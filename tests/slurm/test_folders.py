@@ -192,6 +192,8 @@ def test_usage_at_the_start_is_what_the_history_does_not_explain(site):
     _, fitted = fit_workload(workload, workload.own_cluster())
     assert multifactor(fitted)["usage"] == {"lab/bob": {"bob": 10_000}}
     assert not site(sshare=shares + shares).usage
+    with pytest.raises(InputError, match=r"sshare\.txt: line 4: '14\.610' is not a whole number"):
+        site(sshare=shares.replace("14610", "14.610"))
 
 
 @pytest.mark.parametrize(
@@ -259,6 +261,12 @@ def test_slurms_keys_change_the_cluster_and_keep_other_changes(site, setting, re
 def test_a_mistaken_key_is_named(site, setting, complaint):
     with pytest.raises(InputError, match=re.escape(complaint)):
         with_setting(site().own_cluster(), setting)
+
+
+@pytest.mark.parametrize("setting", ["qos.low.UsageFactor=1e9", "qos.low.Flags=a\0b"])
+def test_odd_values_leave_a_cluster_that_can_be_saved(site, setting):
+    cluster = with_setting(site().own_cluster(), setting)
+    assert parse_cluster(dump_cluster(cluster), "saved").config == cluster.config
 
 
 def test_a_lower_limit_on_submissions_turns_jobs_away(site):

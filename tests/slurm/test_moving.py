@@ -10,7 +10,9 @@ from tests.cluster import LiveCluster, clean_environment, run_command
 from tests.manual import run_page
 from xce.client import Client
 from xce.config.cluster import load_cluster
+from xce.core.model.specs import HostGrant
 from xce.errors import XceError
+from xce.slurm.variables import allocation
 from xce.tls.identity import Role
 
 SITE = {
@@ -114,6 +116,8 @@ def test_others_are_refused(moved, user, options, refusal):
 def test_a_users_own_limits_hold_under_the_name_of_the_account(moved):
     job = submit(moved, "cat", project="physics")
     assert (job.project, job.qos) == ("physics/cat", "low")
+    told = allocation(job.id, job, [HostGrant("c01", 1)], {"SLURM_JOB_USER": "cat"})
+    assert told["SLURM_JOB_ACCOUNT"] == "physics"
     with pytest.raises(XceError, match="allows 1 job"):
         submit(moved, "cat")
 

@@ -5,17 +5,18 @@ import gzip
 import json
 import lzma
 import os
+import random
 from contextlib import suppress
+from functools import partial
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
+from tests.slurm.test_folders import FILES
 from xce.config.cluster import dump_cluster, parse_cluster
-from xce.config.settings import with_setting
 from xce.core.model.specs import NEVER
 from xce.errors import InputError
-from xce.loading import load_workload
+from xce.loading import load_any_cluster, load_workload
+from xce.slurm.settings import with_setting
 
 SWF = """; MaxProcs: 8
 1 0 5 100 -1 -1 -1 4 120 -1 1 1 1 -1 1 -1 -1 -1
@@ -48,34 +49,40 @@ CLUSTERS = [
     "PartitionName=p Nodes=s,n1 MaxTime=1-0 PriorityTier=2\n",
     "NodeName=n1 CPUTot=2\n  Gres=gpu:2(S:0) Partitions=p,q\n",
 ]
-JUNK = st.sampled_from(
-    [
-        *(bytes([byte]) for byte in b"\0\n\xff \"'|,;:.-+_=[]{}%#\\0"),
-        b"",
-        b"9" * 30,
-        b"9" * 5000,
-        b"1e99",
-        "²٣".encode(),
-    ]
-)
-fuzzed = settings(max_examples=400, suppress_health_check=[HealthCheck.function_scoped_fixture])
+SETTINGS = ["hosts.n[1-2].count=+2", "queues.a.max_time=1h", "hosts.x={slots=1}", "backfill=easy"]
+SLURM_SETTINGS = ["qos.low.MaxTRESPU=mem=1G", "bf_window=60", "partition.p.Nodes=n1", "PriorityWeightAge=1"]
+JUNK = [bytes([byte]) for byte in b"\0\n\xff \"'|,;:.-+_=[]{}%#\\0"]
+JUNK += [b"", b"9" * 30, b"9" * 5000, b"1e99", "²٣".encode()]
+EXAMPLES = 400
 
 
-@st.composite
-def damaged(draw, samples):
-    data = draw(st.sampled_from(samples)).encode()
-    chance = draw(st.randoms(use_true_random=True))
-    for junk in draw(st.lists(JUNK, min_size=1, max_size=3)):
-        at = chance.randrange(len(data) + 1)
-        data = data[:at] + junk + data[at + chance.choice([0, 0, 1, 1, 2, 5, 1000]) :]
-    return data
+def damaged(samples, count=EXAMPLES):
+    chance = random.Random(1)
+    for _ in range(count):
+        data = chance.choice(samples).encode()
+        for junk in chance.choices(JUNK, k=chance.randint(1, 3)):
+            at = chance.randrange(len(data) + 1)
+            data = data[:at] + junk + data[at + chance.choice([0, 0, 1, 1, 2, 5, 1000]) :]
+        yield data
 
 
-@fuzzed
-@given(data=damaged(WORKLOADS))
-def test_a_damaged_workload_is_refused_or_sound(load, data):
-    with suppress(InputError):
-        workload = load(data)
+def accepted(read, inputs):
+    """Return what is read of those inputs that are not refused."""
+    found = []
+    for data in inputs:
+        with suppress(InputError):
+            found.append(read(data))
+    assert found
+    return found
+
+
+def check_can_be_saved(clusters):
+    for cluster in clusters:
+        assert len(parse_cluster(dump_cluster(cluster), "saved").hosts) == len(cluster.hosts)
+
+
+def test_a_damaged_workload_is_refused_or_sound(load):
+    for workload in accepted(load, damaged(WORKLOADS)):
         assert workload.has_usable_ids()
         assert workload.jobs == sorted(workload.jobs, key=lambda job: (job.submit_ns, job.id))
         for job, run_ns in zip(workload.jobs, workload.run_ns, strict=True):
@@ -84,24 +91,24 @@ def test_a_damaged_workload_is_refused_or_sound(load, data):
             assert (job.user + job.queue + job.project).encode() is not None
 
 
-@fuzzed
-@given(data=damaged(CLUSTERS))
-def test_a_damaged_cluster_is_refused_or_can_be_saved(load_cluster, data):
-    try:
-        cluster = load_cluster(data)
-    except InputError:
-        return
-    assert len(parse_cluster(dump_cluster(cluster), "saved").hosts) == len(cluster.hosts)
+def test_a_damaged_cluster_is_refused_or_can_be_saved(load_cluster):
+    check_can_be_saved(accepted(load_cluster, damaged(CLUSTERS)))
 
 
-@fuzzed
-@given(data=damaged(["hosts.n[1-2].count=+2", "queues.a.max_time=1h", "hosts.x={slots=1}", "backfill=easy"]))
-def test_a_damaged_setting_is_refused_or_can_be_saved(data):
-    try:
-        cluster = with_setting(parse_cluster(TOML, "site.toml"), data.decode(errors="surrogateescape"))
-    except InputError:
-        return
-    assert len(parse_cluster(dump_cluster(cluster), "saved").hosts) == len(cluster.hosts)
+@pytest.mark.parametrize("name", ["config.txt", "assoc.txt", "qos.txt"])
+def test_a_damaged_folder_is_refused_or_can_be_saved(save, name):
+    for each, text in FILES.items():
+        save(text, each)
+    inputs = damaged([FILES[name]], EXAMPLES // 8)
+    check_can_be_saved(accepted(lambda data: load_any_cluster(save(data, name).parent), inputs))
+
+
+@pytest.mark.parametrize(("settings", "files"), [(SETTINGS, {"site.toml": TOML}), (SLURM_SETTINGS, FILES)])
+def test_a_damaged_setting_is_refused_or_can_be_saved(save, settings, files):
+    path, *others = (save(text, name) for name, text in files.items())
+    cluster = load_any_cluster(path.parent if others else path)
+    texts = (data.decode(errors="surrogateescape") for data in damaged(settings))
+    check_can_be_saved(accepted(partial(with_setting, cluster), texts))
 
 
 @pytest.mark.parametrize(

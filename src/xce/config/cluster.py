@@ -15,6 +15,7 @@ from xce.config.tables import POLICY_TABLES, read_config, read_hosts, write_conf
 from xce.core.model.config import Config, Reservation, check_references
 from xce.core.model.specs import HostSpec
 from xce.errors import InputError
+from xce.text.terminal import printable
 from xce.text.units import parse_size
 from xce.text.wording import blaming, suggest
 
@@ -72,7 +73,7 @@ def dump_cluster(cluster: Cluster) -> str:
     hosts = {"hosts": write_hosts(cluster.hosts)} if cluster.hosts else {}
     notes = [*cluster.notes, *(f"Not modelled: {each}" for each in cluster.unmodelled)]
     wrapper = TextWrapper(100, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-    comments = "".join(f"# {line}\n" for note in notes for line in wrapper.wrap(note))
+    comments = "".join(f"# {line}\n" for note in notes for line in wrapper.wrap(printable(note)))
     tables = tomli_w.dumps(write_config(cluster.config) | hosts | write_simulation(cluster))
     return f"{comments}\n{tables}".lstrip()
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from xce.config.sharing import MAX_PROJECT_PRIORITY
+from xce.config.sharing import MAX_FACTOR, MAX_PROJECT_PRIORITY
 from xce.core.model.config import MINUTES, RESOURCES, Config, ProjectConfig, QosConfig
 from xce.core.model.specs import WHOLE
 from xce.errors import InputError
@@ -81,11 +81,12 @@ class Accounts:
             if flags := {*values.items(row.get("flags", "").lower())} - {"denyonlimit"}:
                 self._unmodelled[f"Flags={','.join(sorted(flags))} of QOS {name}"] = "qos", name
             victims = (each for each in values.items(row.get("preempt", "")) if each != name)
+            factor = cells.number(row.get("usagefactor") or "1", WHOLE)
             exempt = row.get("preemptexempttime") or settings.get("preemptexempttime", "")
             return QosConfig(
                 name,
                 priority=values.number(row, "priority"),
-                usage_factor=cells.number(row["usagefactor"], WHOLE) if row.get("usagefactor") else WHOLE,
+                usage_factor=max(0, min(factor, MAX_FACTOR * WHOLE)),
                 preempts=tuple(filter(self._is_requeued, victims)),
                 grace_ns=values.duration_ns(row.get("gracetime", ""), SECOND_NS),
                 min_run_ns=values.duration_ns(exempt),
