@@ -53,11 +53,12 @@ def test_a_bad_plugin_is_refused(tmp_path, source, message):
 
 
 def beside_a_helper(folder, weight):
-    folder.mkdir(exist_ok=True)
-    (folder / "weights.py").write_text(f"WEIGHT = {weight}")
+    (folder / "parts").mkdir(parents=True, exist_ok=True)
+    (folder / "parts/weights.py").write_text(f"WEIGHT = {weight}")
     (folder / "mine.py").write_text(
-        "from weights import WEIGHT\nfrom xce.pickers import KeyPicker, picker\n"
-        f"@picker('{folder.name}')\nclass Mine(KeyPicker):\n    def describe(self): return str(WEIGHT)"
+        "from parts import weights\nfrom xce.pickers import KeyPicker, picker\n"
+        f"@picker('{folder.name}')\nclass Mine(KeyPicker):\n"
+        "    def describe(self): return str(weights.WEIGHT)"
     )
     return folder / "mine.py"
 
@@ -66,7 +67,7 @@ def test_each_plugin_imports_the_modules_beside_it_and_they_count_as_its_source(
     path_before = list(sys.path)
     registry = load_registry([beside_a_helper(tmp_path / "a", 1), beside_a_helper(tmp_path / "b", 2)])
     assert [registry.create(name).describe() for name in "ab"] == ["1", "2"]
-    assert (sys.path, "weights" in sys.modules) == (path_before, False)
+    assert (sys.path, "parts" in sys.modules) == (path_before, False)
     changed = load_registry([beside_a_helper(tmp_path / "a", 100)])
     assert changed.fingerprints(["a"]) != registry.fingerprints(["a"])
 

@@ -5,8 +5,6 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import dropwhile
-from pathlib import Path
-from traceback import StackSummary, walk_tb
 from types import ModuleType
 from typing import Any
 
@@ -29,13 +27,15 @@ def load_registry(plugin_paths: Iterable[str | os.PathLike[str]] = ()) -> Regist
 
 def frames_in_picker(error: BaseException) -> list[str]:
     """Return the lines of a traceback from where it enters a picker's module, if it does."""
+    from traceback import StackSummary, walk_tb
+
     frames = walk_tb(error.__traceback__)
     inside = dropwhile(lambda frame: frame[0].f_globals.get("__name__") not in _picker_modules, frames)
     return "".join(StackSummary.extract(inside).format()).splitlines()
 
 
 def _add_file(registry: Registry, path: str) -> None:
-    source = Path(path).read_bytes()
+    source = _read(path)
     module = ModuleType(f"xce_plugin_{_fingerprint(source)}")
     module.__file__, sys.modules[module.__name__] = path, module
     _picker_modules.add(module.__name__)
@@ -43,13 +43,15 @@ def _add_file(registry: Registry, path: str) -> None:
         with _importing_from(os.path.dirname(path)) as helpers:
             exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
+        from traceback import walk_tb
+
         lines = [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == path]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise InputError(f"cannot load the plugin {where}: {type(error).__name__}: {error}") from error
     named = [value for value in vars(module).values() if callable(value) and _name_of(value)]
     if not named:
         raise InputError(f'{path} has no picker; put @picker("name") above a key function or a Picker class')
-    fingerprint = _fingerprint(source + b"".join(Path(file).read_bytes() for file in helpers.values()))
+    fingerprint = _fingerprint(source + b"".join(map(_read, filter(None, helpers.values()))))
     for definition in dict.fromkeys([value for value in named if value.__module__ not in helpers] or named):
         registry.add(_name_of(definition), factory_of(definition), fingerprint)
 
@@ -72,8 +74,8 @@ def _importing_from(folder: str) -> Iterator[dict[str, str]]:
         sys.path.remove(folder)
         for name in sorted(sys.modules.keys() - known):
             file, stem = getattr(sys.modules[name], "__file__", None), os.path.join(folder, *name.split("."))
-            if file in (f"{stem}.py", f"{stem}/__init__.py"):
-                helpers[name] = file
+            if file in (f"{stem}.py", f"{stem}/__init__.py") or (not file and os.path.isdir(stem)):
+                helpers[name] = file or ""  # a package need not have one
                 del sys.modules[name]
 
 
@@ -85,7 +87,7 @@ def _add_installed(registry: Registry) -> None:
             continue
         try:
             definition = entry_point.load()
-            source = Path(sys.modules[entry_point.module].__file__ or "").read_bytes()
+            source = _read(sys.modules[entry_point.module].__file__ or "")
             registry.add(entry_point.name, factory_of(definition), _fingerprint(source))
             _picker_modules.add(entry_point.module)
         except Exception as error:  # one broken package must not take the other pickers with it
@@ -101,6 +103,11 @@ def _failing_with(error: Exception) -> Callable[[], Any]:
 
 def _name_of(definition: object) -> str:
     return str(getattr(definition, "__dict__", {}).get("picker_name", ""))
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
 
 
 def _fingerprint(source: bytes) -> str:
