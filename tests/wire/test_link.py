@@ -68,3 +68,6 @@ def test_a_peer_never_goes_back_to_an_earlier_primary_or_over_to_another_store(t
 def test_with_no_cluster_a_client_is_told_how_to_start_one(tmp_path):
     with pytest.raises(NoCluster, match="xce up"):
         BlockingLink(Route(CLIENT, ClusterDirectory(tmp_path))).request(GetStatus())
+    (tmp_path / "controller.pem").touch()
+    with pytest.raises(NoCluster, match="systemctl start xce-controller"):
+        BlockingLink(Route(CLIENT, ClusterDirectory(tmp_path))).request(GetStatus())

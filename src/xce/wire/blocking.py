@@ -3,11 +3,13 @@
 It imports neither asyncio nor, for a local cluster, ssl. One link serves one thread.
 """
 
+import os
 import socket
 import time
 from contextlib import suppress
 from typing import Final
 
+from xce.directory import ClusterDirectory
 from xce.errors import InputError, XceError
 from xce.wire.framing import Decoder, WireError, encode, encode_request
 from xce.wire.messages import Heartbeat, Message, Refusal, RevocationList, Welcome
@@ -81,9 +83,7 @@ class BlockingLink:
             self.close()
             nobody_home = isinstance(error, FileNotFoundError | ConnectionRefusedError)
             if nobody_home and route.context is None and route.welcome is None:
-                raise NoCluster(
-                    f"no cluster is running in {route.directory.path}; start one with `xce up`"
-                ) from error
+                raise _no_cluster(route.directory) from error
             if isinstance(error, PermissionError):
                 raise XceError(str(route.failed(error))) from error
             raise route.failed(error) from error
@@ -123,3 +123,10 @@ class BlockingLink:
                     raise self.route.failed(REVOKED)
             elif not isinstance(message, Heartbeat):
                 return message
+
+
+def _no_cluster(directory: ClusterDirectory) -> NoCluster:
+    if os.path.exists(directory.file("controller.pem")):  # the head of a cluster of several machines
+        start = "start it, as with `systemctl start xce-controller`"
+        return NoCluster(f"no controller is running in {directory.path}; {start}")
+    return NoCluster(f"no cluster is running in {directory.path}; start one with `xce up`")
