@@ -1,20 +1,14 @@
 """The whole-process time of the users' commands, against the imports that none of them can avoid."""
 
-import compileall
 import os
 import sys
-import tempfile
 
-import xce
-from benchmarks.harness import SMALL, alternate, program, report
-from tests.cluster import LiveCluster
-from xce.slurm.commands.link import link
+from benchmarks.harness import SMALL, alternate, program, report, users_cluster
 
 ROUNDS = 1 if SMALL else 21
 
 
 def stand_ins(pending):
-    link("slurm")
     lines = [
         "sbatch -H --wrap true",
         "sbatch -H -n1 -c1 -t 5 --mem=1M -J name -o /dev/null --wrap true",
@@ -55,9 +49,5 @@ def main(cluster):
 
 
 if __name__ == "__main__":
-    compileall.compile_dir(os.path.dirname(xce.__file__), quiet=1)  # as an install does
-    with tempfile.TemporaryDirectory() as scratch, LiveCluster(scratch).start() as live:
-        os.environ.pop("XCE_CREDENTIALS", None)
-        os.environ["XCE_DIR"] = live.directory.path
-        os.chdir(scratch)
+    with users_cluster() as live:
         main(live)

@@ -1,10 +1,14 @@
 """What the benchmarks share. Rivals run in alternation, so that a ratio comes from one run."""
 
+import compileall
+import os
 import signal
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import chdir, contextmanager
 from pathlib import Path
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -40,6 +44,21 @@ def flat_pool(name, backfill):
         str(TRACES[name][1]),
         backfill,
     ]
+
+
+@contextmanager
+def users_cluster():
+    """Start a scratch cluster, and work as its user does: in its folder, with Slurm's commands in slurm/."""
+    import xce
+    from tests.cluster import LiveCluster
+    from xce.slurm.commands.link import link
+
+    compileall.compile_dir(os.path.dirname(xce.__file__), quiet=1)  # as an install does
+    with tempfile.TemporaryDirectory() as scratch, LiveCluster(scratch).start() as cluster, chdir(scratch):
+        os.environ.pop("XCE_CREDENTIALS", None)
+        os.environ["XCE_DIR"] = cluster.directory.path
+        link("slurm")
+        yield cluster
 
 
 def seconds(work):

@@ -1,16 +1,12 @@
 """What `xce run` adds to its own start, and how fast and in how much memory it carries a gigabyte."""
 
-import compileall
 import hashlib
 import os
 import subprocess
 import sys
-import tempfile
 import time
 
-import xce
-from benchmarks.harness import SMALL, alternate, program, report
-from tests.cluster import LiveCluster
+from benchmarks.harness import SMALL, alternate, program, report, users_cluster
 
 ROUNDS = 1 if SMALL else 41
 MIB = 8 if SMALL else 1024
@@ -58,9 +54,6 @@ def main(cluster):
 
 
 if __name__ == "__main__":
-    compileall.compile_dir(os.path.dirname(xce.__file__), quiet=1)  # as an install does
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    with tempfile.TemporaryDirectory() as scratch, LiveCluster(scratch).start() as live:
-        os.environ.pop("XCE_CREDENTIALS", None)
-        os.environ["XCE_DIR"] = live.directory.path
+    with users_cluster() as live:
         main(live)

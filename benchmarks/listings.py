@@ -1,16 +1,11 @@
 """The whole-process time of listing a long queue, as one array and as single jobs of many kinds."""
 
-import compileall
 import os
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
-import xce
-from benchmarks.harness import ROUNDS, SMALL, alternate, program, report
-from tests.cluster import LiveCluster
-from xce.slurm.commands.link import link
+from benchmarks.harness import ROUNDS, SMALL, alternate, program, report, users_cluster
 from xce.text.units import MINUTE_NS
 
 JOBS = 100 if SMALL else 100_000
@@ -50,7 +45,6 @@ def cpu_s(cluster):
 
 
 def main(cluster):
-    link("slurm")
     cluster.wait_state(cluster.submit("sleep", "3600", slots=2), "running")
     commands = [
         [program(name) if name == "xce" else f"slurm/{name}", *rest] for name, *rest in map(str.split, LINES)
@@ -66,9 +60,5 @@ def main(cluster):
 
 
 if __name__ == "__main__":
-    compileall.compile_dir(os.path.dirname(xce.__file__), quiet=1)  # as an install does
-    with tempfile.TemporaryDirectory() as scratch, LiveCluster(scratch).start() as live:
-        os.environ.pop("XCE_CREDENTIALS", None)
-        os.environ["XCE_DIR"] = live.directory.path
-        os.chdir(scratch)
+    with users_cluster() as live:
         main(live)
