@@ -1,6 +1,5 @@
 """What every command shares: loading only the command that is run, and errors without tracebacks."""
 
-import gc
 import re
 import sys
 from collections.abc import Mapping
@@ -63,7 +62,6 @@ class LazyGroup(click.Group):
 
 def run(command: click.Command) -> NoReturn:
     """Run a program's top command, and turn what users can cause into a message and an exit status."""
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
     stdout = sys.stdout
     try:
         sys.exit(command.main(prog_name=command.name, standalone_mode=False) or 0)
@@ -85,8 +83,6 @@ def run(command: click.Command) -> NoReturn:
         _fail(str(error), error.exit_status)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 2)
-    finally:
-        gc.freeze()  # so that exiting does not first search everything for garbage
 
 
 def warn(message: str) -> None:

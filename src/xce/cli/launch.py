@@ -4,7 +4,7 @@ An interrupt unwinds the command, which cleans up after itself. Python then ends
 and only that makes a shell leave the loop or script that ran it.
 """
 
-import os
+import gc
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -30,6 +30,7 @@ def stand_in(name: str) -> None:
 
 def _launch(run: Callable[[str], None], name: str) -> None:
     sys.excepthook, sys.unraisablehook = _report, _report_unraisable
+    gc.set_threshold(50_000)  # imports make many objects and no garbage
     try:
         run(name)
     except Exception as error:
@@ -38,6 +39,7 @@ def _launch(run: Callable[[str], None], name: str) -> None:
         raise
     finally:
         sys.unraisablehook = _report_unless_interrupt
+        gc.freeze()  # so that exiting does not first search everything for garbage
 
 
 def _run(name: str) -> None:
@@ -64,13 +66,15 @@ def _report(kind: type[BaseException], error: BaseException, traceback: Tracebac
 
 
 def _report_unraisable(event: "sys.UnraisableHookArgs") -> None:
-    """Python drops an interrupt that lands in a finalizer, and each import runs one. Send it again."""
-    if isinstance(event.exc_value, KeyboardInterrupt):
-        from signal import SIGINT
-        from threading import Timer
-
-        Timer(0.01, os.kill, (os.getpid(), SIGINT)).start()
+    """Python drops an interrupt that lands in a finalizer, and each import runs one. Raise it again."""
     _report_unless_interrupt(event)
+    if isinstance(event.exc_value, KeyboardInterrupt):
+        sys.setprofile(_interrupt_next_call)  # a signal could arrive while this hook runs, and be dropped too
+
+
+def _interrupt_next_call(_frame: object, event: str, _argument: object) -> None:
+    if event in ("call", "c_call"):
+        raise KeyboardInterrupt  # which also removes this function
 
 
 def _report_unless_interrupt(event: "sys.UnraisableHookArgs") -> None:

@@ -1,6 +1,5 @@
 """What every stand-in shares: how it is run, and how it speaks on standard error."""
 
-import gc
 import os
 import sys
 from importlib import import_module
@@ -11,6 +10,8 @@ from xce.text.terminal import printable
 # Slurm's words for a job that cannot be acted on. Programs look for them.
 UNKNOWN_ID = "Invalid job id specified"
 PENDING = "Job is pending execution"
+DENIED = "Access/permission denied"
+BAD_TIME = "Requested time limit is invalid (missing or exceeds some limit)"
 ENDED = "Job/step already completing or completed"
 
 
@@ -23,7 +24,7 @@ class Failure(XceError):
 
 
 class Rejected(XceError):
-    """A job that is not taken: the words by which programs know why, and perhaps more of the cause."""
+    """A refusal: the words by which programs know why, and perhaps more of the cause."""
 
     def __init__(self, words: str, cause: str = "") -> None:
         super().__init__(cause)
@@ -37,7 +38,6 @@ def say(program: str, message: str) -> None:
 
 def run(name: str, argv: list[str]) -> int:
     """Run a stand-in, and turn what users can cause into a message and an exit status."""
-    gc.set_threshold(50_000)  # imports make many objects and no garbage
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:  # or a connection would take a closed stream's
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
@@ -59,6 +59,4 @@ def run(name: str, argv: list[str]) -> int:
     except OSError as error:
         say(f"{name}: error", f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1
-    finally:
-        gc.freeze()  # so that exiting does not first search everything for garbage
     return status
