@@ -151,46 +151,26 @@ def signal(name: str, ids: tuple[JobId, ...]) -> None:
         _report("Signalled", client.signal(name, *ids))
 
 
-@click.command()
-@jobs_argument
-def requeue(ids: tuple[JobId, ...]) -> None:
-    """Run jobs again, under the same ids.
+def _plain_change(name: str, verb: str, about: str) -> click.Command:
+    """Return the command that only passes its ids to the client's method of that name."""
 
-    A job that is running is stopped first. One that failed, timed out or was lost can be requeued for a
-    week. An array's id stands for those of its tasks that did.
+    @click.command(name, help=f"{about}\n\n\b\nExample:\n  xce {name} 7")
+    @jobs_argument
+    def command(ids: tuple[JobId, ...]) -> None:
+        with Client() as client:
+            _report(verb, getattr(client, name)(*ids))
 
-    \b
-    Example:
-      xce requeue 7
-    """
-    with Client() as client:
-        _report("Requeued", client.requeue(*ids))
+    return command
 
 
-@click.command()
-@jobs_argument
-def hold(ids: tuple[JobId, ...]) -> None:
-    """Keep pending jobs from starting.
-
-    \b
-    Example:
-      xce hold 7
-    """
-    with Client() as client:
-        _report("Held", client.hold(*ids))
-
-
-@click.command()
-@jobs_argument
-def release(ids: tuple[JobId, ...]) -> None:
-    """Let held jobs start.
-
-    \b
-    Example:
-      xce release 7
-    """
-    with Client() as client:
-        _report("Released", client.release(*ids))
+hold = _plain_change("hold", "Held", "Keep pending jobs from starting.")
+release = _plain_change("release", "Released", "Let held jobs start.")
+requeue = _plain_change(
+    "requeue",
+    "Requeued",
+    "Run jobs again, under the same ids.\n\nA job that is running is stopped first. One that failed, timed "
+    "out or was lost can be requeued for a week. An array's id stands for those of its tasks that did.",
+)
 
 
 @click.command(params=[REQUEST_OPTIONS[name] for name in ("priority", "queue")])

@@ -24,11 +24,16 @@ def find_program(word: str, cwd: str = "") -> str | None:
     return next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
 
 
-def is_text(path: str) -> bool:
+def start_of(path: str, size: int) -> bytes | None:
+    """Return the first bytes of a file, if it is a regular one that can be read."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return False
+        return None
     with open(path, "rb") as file:
-        return b"\0" not in file.read(256)
+        return file.read(size)
+
+
+def is_text(path: str) -> bool:
+    return (start := start_of(path, 256)) is not None and b"\0" not in start
 
 
 def inner_script(command: Sequence[str], cwd: str = "") -> str | None:

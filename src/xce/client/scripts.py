@@ -8,12 +8,13 @@ lines count. A scheduler line is honoured or refused, unless it is only text, as
 
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from xce.client.programs import find_program, inner_script, is_text
+from xce.client.programs import find_program, inner_script, is_text, start_of
 from xce.errors import InputError
 
 MAX_SCRIPT_BYTES = 1 << 20
@@ -83,9 +84,8 @@ def parse_script(name: str, text: bytes) -> JobScript:
 
 def _read(path: str) -> tuple[bytes, bool]:
     """Return a script as it would have been saved here, and whether that is all of it."""
-    with open(path, "rb") as file:
-        saved = file.read(MAX_SCRIPT_BYTES + 1)
-    text = saved.removeprefix(b"\xef\xbb\xbf")
+    saved = start_of(path, MAX_SCRIPT_BYTES + 1) or b""
+    text = saved.removeprefix(BOM_UTF8)
     if b"\r" in text.partition(b"\n")[0]:
         text = b"\n".join([*text.splitlines(), b""])
     return text, len(saved) <= MAX_SCRIPT_BYTES

@@ -22,7 +22,7 @@ class Input:
         self._wanted = threading.Event()
         self._reading = False
         self._loop = asyncio.get_running_loop()
-        self._thread = threading.Thread(target=self._read, daemon=True)
+        threading.Thread(target=self._read, daemon=True).start()
 
     @property
     def is_paused(self) -> bool:
@@ -32,7 +32,6 @@ class Input:
         if not self._reading:
             self._reading = True
             self._wanted.set()
-            _ensure_started(self._thread)
 
     def _read(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])  # a read from the background then fails
@@ -56,18 +55,16 @@ class Output:
         self._on_broken = on_broken
         self._queue: SimpleQueue[tuple[int, bytes, Callable[[], None]]] = SimpleQueue()
         self._loop = asyncio.get_running_loop()
-        self._thread = threading.Thread(target=self._write, daemon=True)
+        threading.Thread(target=self._write, daemon=True).start()
 
     def write(self, stream: int, data: bytes, then: Callable[[], None] = lambda: None) -> None:
         """Write in order, and call `then` in the event loop afterwards."""
         self._queue.put((stream, data, then))
-        _ensure_started(self._thread)
 
     async def drain(self) -> None:
-        if self._thread.ident is not None:
-            written = asyncio.Event()
-            self.write(1, b"", written.set)
-            await written.wait()
+        written = asyncio.Event()
+        self.write(1, b"", written.set)
+        await written.wait()
 
     def _write(self) -> None:
         with suppress(RuntimeError):  # the loop has closed
@@ -83,11 +80,6 @@ class Output:
                 except OSError as error:
                     self._loop.call_soon_threadsafe(self._on_broken, error)
                 self._loop.call_soon_threadsafe(then)
-
-
-def _ensure_started(thread: threading.Thread) -> None:
-    if thread.ident is None:
-        thread.start()
 
 
 class Terminal:

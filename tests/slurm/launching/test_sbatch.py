@@ -4,7 +4,10 @@ from pathlib import Path
 import pytest
 
 from tests.waiting import wait_until
+from xce.client import Client
+from xce.core.model.specs import HostSpec
 from xce.text.units import MAX_DURATION_NS, MINUTE_NS
+from xce.wire.requests import HostInfo, HostList
 
 WAITING = "until [ -e go ]; do sleep 0.02; done"
 
@@ -69,6 +72,12 @@ def test_a_job_that_cannot_run_as_asked_is_not_made(sbatch, client, line, words)
     assert client.jobs() == []
 
 
+def test_more_host_names_than_a_requirement_holds_are_refused_as_that(sbatch, monkeypatch):
+    hosts = tuple(HostInfo(HostSpec(f"n{n}", 1), "open", 0, {}, "") for n in range(1000))
+    monkeypatch.setattr(Client, "hosts", lambda _: HostList(hosts, {}))
+    assert "too many hosts are named" in sbatch("-x n[0-399] --wrap true", status=1)
+
+
 def test_a_range_of_hosts_takes_those_that_are_free(sbatch, client):
     assert client.job(sbatch("-W -N1-3 --wrap true")).hosts == "n1,n2"
     assert client.job(sbatch("-W -N1-3 --use-min-nodes --wrap true")).hosts == "n1"
@@ -91,6 +100,7 @@ def test_a_scripts_lines_come_after_the_variables_and_the_command_line(sbatch, c
 @pytest.mark.parametrize(
     ("script", "words", "status"),
     [
+        ("\N{BOM}#!/bin/sh\ntrue\n", "byte order mark", 1),
         ("#!/bin/sh\r#SBATCH -n2\rtrue\r", "line breaks", 1),
         ("#!/bin/sh\n#SBATCH\N{NO-BREAK SPACE}-n2\n", "Invalid directive", 255),
         ("#!/bin/sh\n#SBATCH -J 'a\n", "line 2: no closing quotation", 1),

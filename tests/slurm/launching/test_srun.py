@@ -161,3 +161,8 @@ def test_what_a_job_used_goes_with_its_step_if_that_is_all_it_ran(shell):
     shell(f"srun -J alone {sys.executable} -c 'sum(range(1_000_000))'")
     job, step = shell("sacct -nP --name alone -o totalcpu").stdout.split()
     assert job == step != "00:00:00"
+
+
+def test_a_missing_input_file_leaves_no_job(shell, client):
+    assert "missing: No such file" in shell("srun -i missing true", status=1).stderr
+    assert client.jobs() == []

@@ -81,3 +81,11 @@ def test_a_failed_job_can_be_requeued_into_a_hold(cluster, slurm):
     assert slurm(f"sacct -nXP -j {job} -o state,exitcode") == "FAILED|137:0\n"
     slurm(f"scontrol requeuehold {job}")
     assert slurm(f"sacct -nXPD -j {job} -o state,reason") == "REQUEUED|None\nPENDING|JobHeldUser\n"
+
+
+def test_each_of_several_jobs_gets_its_own_change(cluster, slurm):
+    ids = ",".join(str(cluster.submit("true", held=True, limit_ns=n * MINUTE_NS)) for n in (10, 20, 10))
+    slurm(f"scontrol update job={ids},999999 TimeLimit-=15 Comment=cut", 1)
+    assert slurm.said.count("time limit is invalid") == 2 and "Invalid job id" in slurm.said
+    slurm(f"scontrol update job={ids} TimeLimit+=1")
+    assert slurm("squeue -h -S i -o %l,%k").split() == ["11:00,(null)", "6:00,cut", "11:00,(null)"]

@@ -83,7 +83,7 @@ def hosts(text: str) -> list[str]:
     from xce.config.hostnames import expand_hosts
 
     if "/" in text:
-        with open(text, errors="replace") as file:
+        with open(text, encoding="utf-8-sig", errors="replace") as file:
             text = ",".join(re.sub("#.*", "", file.read(1 << 20)).split())
     return expand_hosts(text) if text else []
 

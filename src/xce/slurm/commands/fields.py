@@ -234,10 +234,6 @@ def _memory(row: Row) -> int:
     return job.asked_mem_mib // (job.held_slots if has_memory_per_cpu(row) else job.host_count)
 
 
-def _command(row: Row) -> str:
-    return row.job.labels.get("script", row.job.command)
-
-
 def _if_measured(read: Callable[[JobInfo], Any]) -> Callable[[Row], Any]:
     """What a job used is known only as a whole. It goes with its script, or else with its only step."""
     return lambda row: read(row.job) if row.step and row.job.mem_mib else None
@@ -279,10 +275,6 @@ def _rank(row: Row) -> tuple[int, int]:
     return priority(row), row.job.priority
 
 
-def _in_order(row: Row) -> tuple[int, str]:
-    return row.own.id, row.step
-
-
 def _task(row: Row) -> str:
     return row.tasks or (str(row.own.index) if row.job.array_id else "N/A")
 
@@ -292,7 +284,7 @@ def _cpu_time_ns(row: Row) -> int:
 
 
 FIELDS = (
-    Field("JobArrayID JOBID i", "JobID -12", "plain", label, "own", _in_order),
+    Field("JobArrayID JOBID i", "JobID -12", "plain", label, "own", lambda r: (r.own.id, r.step)),
     Field("JobID JOBID A", "", "plain", raw_id, "own"),
     Field("", "JobIDRaw -12", "plain", _accounted_id),
     Field("StepID STEPID", "", "plain", label, "own"),
@@ -375,7 +367,7 @@ FIELDS = (
     *(Field("", f"{name}Node 10", "plain", _if_measured(lambda j: j.hosts.split(",")[0])) for name in _PEAKS),
     *(Field("", f"{name}Task 10", "plain", _if_measured(lambda j: 0)) for name in _PEAKS),
     # As it was submitted
-    Field("Command COMMAND o", "", "text", _command, "details"),
+    Field("Command COMMAND o", "", "text", lambda r: r.job.labels.get("script", r.job.command), "details"),
     _labelled("", "SubmitLine 20", "text", "line"),
     _labelled("AllocNodes ALLOC_NODES", "", "text", "host"),
     Field("WorkDir WORK_DIR Z", "WorkDir 20 job", "text", lambda r: os.fsdecode(r.job.cwd), extra="cwd"),

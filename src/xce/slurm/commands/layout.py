@@ -42,10 +42,8 @@ def format_options(short: str, order: str, long: str = "") -> list[Option]:
 def ranges(numbers: Sequence[int]) -> str:
     """Return rising numbers as `1-3,7`."""
     starts = [at for at, number in enumerate(numbers) if not at or numbers[at - 1] != number - 1]
-    spans = pairwise([*starts, len(numbers)])
-    return ",".join(
-        f"{numbers[at]}-{numbers[end - 1]}" if end - at > 1 else str(numbers[at]) for at, end in spans
-    )
+    spans = ((numbers[at], numbers[end - 1]) for at, end in pairwise([*starts, len(numbers)]))
+    return ",".join(f"{first}-{last}" if first < last else str(first) for first, last in spans)
 
 
 def short_clock(span_ns: int) -> str:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Mapping
 
 import xce
-from xce.client.programs import find_program
+from xce.client.programs import find_program, start_of
 from xce.errors import XceError
 from xce.slurm.commands import COMMANDS
 
@@ -54,10 +54,7 @@ def _write(path: str, text: str, mode: int) -> None:
 
 
 def is_stand_in(path: str) -> bool:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return False
-    with open(path, "rb") as file:
-        return _MARK.encode() in file.read(8192)
+    return _MARK.encode() in (start_of(path, 8192) or b"")
 
 
 def _shebang() -> str:

@@ -130,12 +130,12 @@ def describe_reservations(site: Site) -> list[dict[str, str]]:
     return list(map(describe, site.config.reservations))
 
 
-def groups_of(queue: QueueConfig) -> str:
-    return ",".join(each.removeprefix("@") for each in queue.users)
-
-
-def sharing(queue: QueueConfig) -> str:
-    return "EXCLUSIVE" if "exclusive" in queue.resreq else "NO"
+def policy_of(site: Site, queue: QueueConfig) -> dict[str, str]:
+    return {
+        "groups": ",".join(each.removeprefix("@") for each in queue.users),
+        "sharing": "EXCLUSIVE" if "exclusive" in queue.resreq else "NO",
+        "preempt": preempt_mode(site, queue),
+    }
 
 
 def preempt_mode(site: Site, queue: QueueConfig | None = None) -> str:

@@ -17,20 +17,11 @@ from xce.config.hostnames import check_listed
 from xce.slurm.commands import CLUSTER, VERSION, amounts, fields, layout
 from xce.slurm.commands.fields import FIELDS, Field
 from xce.slurm.commands.filters import by_step
-from xce.slurm.commands.nodes import (
-    describe_reservations,
-    groups_of,
-    nodes_in,
-    nodes_of,
-    preempt_mode,
-    sharing,
-)
+from xce.slurm.commands.nodes import describe_reservations, nodes_in, nodes_of, policy_of, preempt_mode
 from xce.slurm.commands.program import Failure
 from xce.slurm.commands.rows import Row, rows_of, steps_of
 from xce.slurm.commands.site import MIN_JOB_AGE_NS, Site, parse_ids, recent_jobs
-from xce.slurm.commands.syntax import (
-    items,
-)
+from xce.slurm.commands.syntax import items
 from xce.text.hosts import host_list, naturally
 from xce.text.terminal import one_line, one_line_each
 from xce.text.units import SECOND_NS, format_clock, parse_size
@@ -213,12 +204,12 @@ def _nodes(site: Site, name: str) -> Iterable[Values]:
 def _partitions(site: Site, name: str) -> Iterable[Values]:
     everything, same_memory = nodes_of(site), _common_memory(site) != _NO_DEFAULT
     for queue in (each for each in site.config.queues if name in ("", each.name)):
-        nodes = nodes_in(queue, everything)
+        nodes, policy = nodes_in(queue, everything), policy_of(site, queue)
         cpus, mem_mib = sum(node.cpus for node in nodes), sum(node.mem_mib for node in nodes)
         total = {"cpu": cpus, "mem": mem_mib, "node": len(nodes), "billing": cpus}
-        yield {
+        yield policy | {
             "name": queue.name,
-            "groups": groups_of(queue) or "ALL",
+            "groups": policy["groups"] or "ALL",
             "projects": ",".join(queue.projects) or "ALL",
             "qos": ",".join(queue.qos) or "ALL",
             "default": "YES" if queue is site.config.queues[0] else "NO",
@@ -228,8 +219,6 @@ def _partitions(site: Site, name: str) -> Iterable[Values]:
             "hosts": host_list([node.name for node in nodes]) or "(null)",
             "factor": queue.priority_factor,
             "tier": queue.priority,
-            "sharing": sharing(queue),
-            "preempt": preempt_mode(site, queue),
             "cpus": cpus,
             "count": len(nodes),
             "default_mem": "{}={}".format(*(_NO_DEFAULT if same_memory else _default_memory(queue.resreq))),
@@ -300,10 +289,8 @@ def _backfill(site: Site) -> str:
     from xce.slurm.policy import BACKFILL
 
     terms = site.config.slurm
-    return ",".join(
-        f"{key}={getattr(terms, name) // unit or -(key == 'bf_interval')}"
-        for key, (name, unit) in BACKFILL.items()
-    )
+    values = {key: getattr(terms, name) // unit for key, (name, unit) in BACKFILL.items()}
+    return ",".join(f"{key}={value or -(key == 'bf_interval')}" for key, value in values.items())
 
 
 def _ping(site: Site, name: str) -> Iterable[str]:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 UNAVAILABLE: Final = "Requested node configuration is not available"
 _NOT_YET: Final = {"use-min-nodes", "hold", "begin", "dependency", "array", "reservation"}
+_LONGEST_NAMES: Final = 3900  # leaves room for the rest of a requirement
 _WORD: Final = "[a-z0-9.]+"  # of a GPU's model
 
 
@@ -247,8 +248,12 @@ class Resources:
         allowed = every.intersection(counts.named or every, reserved or every).difference(counts.excluded)
         is_short = len(every - allowed) < len(allowed) and not counts.named
         if (counts.excluded and not (counts.named or reserved) and len(counts.excluded) < 100) or is_short:
-            return " && ".join(f"hname != '{name}'" for name in sorted(every - allowed))
-        return "(" + (" || ".join(f"hname == '{name}'" for name in sorted(allowed)) or "false") + ")"
+            text = " && ".join(f"hname != '{name}'" for name in sorted(every - allowed))
+        else:
+            text = "(" + (" || ".join(f"hname == '{name}'" for name in sorted(allowed)) or "false") + ")"
+        if len(text) > _LONGEST_NAMES:
+            raise Failure("too many hosts are named, excluded or reserved; use a feature or a queue")
+        return text
 
     def _site_resources(self) -> dict[str, int]:
         asked = dict(self.counts.others)

@@ -19,18 +19,9 @@ from xce.slurm.commands.program import Failure
 from xce.slurm.commands.rows import Row, attempts_of, rows_of, steps_of
 from xce.slurm.commands.site import Site, parse_ids
 from xce.slurm.commands.states import parse_states, state_of
-from xce.slurm.commands.syntax import (
-    CLUSTERS,
-    VERBOSE,
-    Option,
-    Options,
-    Syntax,
-    items,
-    needless,
-    refused,
-)
+from xce.slurm.commands.syntax import CLUSTERS, VERBOSE, Option, Options, Syntax, items, needless, refused
 from xce.text.units import SECOND_NS, format_clock
-from xce.wire.requests import ListJobs
+from xce.wire.requests import MAX_PAGE, ListJobs
 
 SYNTAX = Syntax(
     "sacct",
@@ -95,12 +86,9 @@ UNMEASURED = widths_of("""AveCPUFreq:10 AveDiskRead:14 AveDiskWrite:14 AvePages:
     ConsumedEnergy:14 ConsumedEnergyRaw:17 MaxDiskRead:12 MaxDiskReadNode:15 MaxDiskReadTask:15
     MaxDiskWrite:12 MaxDiskWriteNode:16 MaxDiskWriteTask:16 MaxPages:8 MaxPagesNode:12 MaxPagesTask:14
     MaxVMSize:10 MaxVMSizeNode:14 MaxVMSizeTask:14 SystemCPU:10 UserCPU:10""")
-UNMEASURED |= {
-    name: len(name)
-    for way in ("In", "Out")
-    for what in ("Ave", "Max", "MaxNode", "MaxTask", "Min", "MinNode", "MinTask", "Tot")
-    for name in [f"TRESUsage{way}{what}"]
-}
+_PARTS = ("Ave", "Max", "MaxNode", "MaxTask", "Min", "MinNode", "MinTask", "Tot")
+_TRES_USAGE = [f"TRESUsage{way}{part}" for way in ("In", "Out") for part in _PARTS]
+UNMEASURED |= {name: len(name) for name in _TRES_USAGE}
 _EMPTY = [Field("", f"{name} {n}", "plain", lambda row: None) for name, n in (UNSET | UNMEASURED).items()]
 BY_NAME = {
     field.sacct.split()[0]: field
@@ -200,10 +188,15 @@ class _History:
             past=True,
         )
         jobs = self._site.find(self._names, query, self._users)
-        first = list(islice(jobs, 1))
+        pages = iter(lambda: list(islice(jobs, MAX_PAGE)), [])
+        first = next(pages, [])
         if not first and (strangers := self._site.strangers(self._users)):
             raise Failure(f"Invalid user id: {strangers[0]}")
-        return self._rows(chain(first, jobs))
+        return self._rows(chain.from_iterable(map(self._ranked, chain([first], pages))))
+
+    def _ranked(self, page: list[JobInfo]) -> list[JobInfo]:
+        self._site.learn_priorities(page if self._ranks else ())
+        return page
 
     def _rows(self, jobs: Iterator[JobInfo]) -> Iterator[Row]:
         options, site, is_named = self._options, self._site, by_step(self._names)
@@ -214,8 +207,6 @@ class _History:
             for each in attempts if "duplicates" in options else attempts[-1:]:
                 if not all(test(each) for test in self._tests):
                     continue
-                if self._ranks:
-                    site.learn_priorities([each.job])
                 for part in (each, *(() if "allocations" in options else steps_of(each))):
                     if "allocations" in options or is_named(part):
                         yield self._truncated(part) if "truncate" in options else part

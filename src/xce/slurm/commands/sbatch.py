@@ -2,6 +2,7 @@
 
 import os
 import sys
+from codecs import BOM_UTF8
 
 from xce.client import Client, JobState
 from xce.client.programs import find_program
@@ -57,6 +58,8 @@ def _read(path: str) -> bytes:
         raise Failure(f"the script {TOO_LONG}")
     if not text.strip():
         raise Failure("Batch script contains only whitespace!" if text else "Batch script is empty!")
+    if text.startswith(BOM_UTF8):
+        raise Failure("Batch script begins with a byte order mark; convert it with dos2unix")
     if not text.startswith(b"#!"):
         raise Failure("This does not look like a batch script. Begin it with a line such as #!/bin/sh")
     if b"\0" in text:

@@ -11,19 +11,11 @@ from xce.client.client import ACTIVE
 from xce.client.values import parse_signal
 from xce.slurm.commands.fields import label
 from xce.slurm.commands.filters import filters
-from xce.slurm.commands.program import ENDED, PENDING, UNKNOWN_ID, Failure, say
+from xce.slurm.commands.program import DENIED, ENDED, PENDING, UNKNOWN_ID, Failure, say
 from xce.slurm.commands.rows import Row, rows_of, singly
 from xce.slurm.commands.site import JobName, Site, parse_ids, recent_jobs
 from xce.slurm.commands.states import parse_states, stored_as
-from xce.slurm.commands.syntax import (
-    CLUSTERS,
-    Option,
-    Options,
-    Syntax,
-    ignored,
-    needless,
-    refused,
-)
+from xce.slurm.commands.syntax import CLUSTERS, Option, Options, Syntax, ignored, needless, refused
 from xce.text.terminal import one_line
 from xce.wire.requests import ListJobs
 
@@ -55,7 +47,7 @@ SYNTAX = Syntax(
     *refused("there are no federations", "--sibling=CLUSTER"),
     variables="accounts=ACCOUNT name partition qos state user wckeys=WCKEY verbose",
 )
-DENIED = 210  # the status that Slurm's gives for another user's job
+_DENIED_STATUS = 210  # the status that Slurm's gives for another user's job
 
 
 def main(argv: list[str]) -> int:
@@ -116,7 +108,7 @@ class _Cancelling:
         jobs = [job for job in jobs if all(test(Row.of(site, job)) for test in tests)]
         for job in jobs:
             if job.user != site.user and not site.is_admin:
-                self._complain(job.array_id or job.id, "Access/permission denied", DENIED)
+                self._complain(job.array_id or job.id, DENIED, _DENIED_STATUS)
         return [job for job in jobs if (job.user == site.user or site.is_admin) and self._confirmed(job)]
 
     def _report_gone(self, names: list[JobName]) -> None:
@@ -145,7 +137,7 @@ class _Cancelling:
             self._status = self._status or 1
 
     def _complain(self, job_id: int, why: str, status: int) -> None:
-        if status == DENIED or ((status or "verbose" in self._options) and "quiet" not in self._options):
+        if why == DENIED or ((status or "verbose" in self._options) and "quiet" not in self._options):
             say("scancel", f"error: Kill job error on job id {job_id}: {why}")
             self._status = max(self._status, status)
 

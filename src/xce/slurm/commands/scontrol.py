@@ -12,19 +12,11 @@ from msgspec.structs import replace
 from xce.client import JobInfo, JobState, XceError
 from xce.client.client import ACTIVE
 from xce.slurm.commands import VERSION, amounts, fields
-from xce.slurm.commands.program import PENDING, UNKNOWN_ID, Failure, say
+from xce.slurm.commands.program import BAD_TIME, DENIED, PENDING, UNKNOWN_ID, Failure, Rejected, say
 from xce.slurm.commands.rows import Row, singly
 from xce.slurm.commands.site import JobName, Site, parse_ids, recent_jobs
-from xce.slurm.commands.syntax import (
-    CLUSTERS,
-    Option,
-    Options,
-    Syntax,
-    ignored,
-    needless,
-    refused,
-)
-from xce.wire.requests import Changed, LogChunk, Modify, ReadScript, Requeue
+from xce.slurm.commands.syntax import CLUSTERS, Option, Options, Syntax, ignored, needless, refused
+from xce.wire.requests import MAX_IDS, Changed, ListJobs, LogChunk, Modify, ReadScript, Requeue
 
 SYNTAX = Syntax(
     "scontrol",
@@ -150,12 +142,13 @@ class _Session:
                 self._fail(name, PENDING)
 
     def _hold(self, action: str, words: list[str]) -> None:
+        changing = []
         for name, jobs in self._jobs(words):
             pending = _in(jobs, JobState.PENDING)
             if action == "hold" and not pending and "quiet" not in self._options:
                 say("scontrol", f"warning: job {name.id} has started, so it is not held")
-            changing = [job for job in pending if job.held != (action == "hold")]
-            self._report(self._site.control(action, _ids(changing)))
+            changing += [job for job in pending if job.held != (action == "hold")]
+        self._report(self._site.control(action, set(_ids(changing))))
 
     def _requeue(self, words: list[str], hold: bool = False) -> None:
         if unknown := [word for word in words if word.lower().startswith(("state=", "incomplete"))]:
@@ -171,8 +164,7 @@ class _Session:
     def _update(self, words: list[str]) -> None:
         if "=" not in words[0] and words[1:]:  # as in `update job 12`
             words = [f"{words[0]}={words[1]}", *words[2:]]
-        pairs = [(key.lower(), value) for key, _, value in (word.partition("=") for word in words)]
-        keys = dict(pairs)
+        keys = {key.lower(): value for key, _, value in (word.partition("=") for word in words)}
         if hosts := keys.pop("nodename", None) or keys.pop("node", None):
             self._update_hosts(amounts.hosts(hosts), keys)
         elif ids := next((key for key in ("jobid", "job", "jobname", "name") if key in keys), None):
@@ -199,54 +191,64 @@ class _Session:
         if "qos" in changes and changes["qos"] in self._site.implied_qos:
             changes["qos"] = ""
         of_arrays = {key: changes.pop(key) for key in ("name", "comment", "throttle") if key in changes}
+        alike: dict[tuple[tuple[str, Any], ...], list[int]] = {}  # ids by their changes: one request for each
         for name, jobs in self._jobs(words):
-            own = dict(changes)
-            if changes.keys() - {"limit_ns"} and not (jobs := _in(jobs, JobState.PENDING)):
-                self._fail(name, _STARTED)
+            try:
+                if changes.keys() - {"limit_ns"} and not (jobs := _in(jobs, JobState.PENDING)):
+                    raise Rejected(_STARTED)
+                own = self._settled(changes, sign, jobs)
+            except Rejected as refusal:
+                self._fail(name, refusal.words)
                 continue
-            if sign:
-                limit_ns, *others = {fields.limit_ns(Row.of(self._site, job)) for job in jobs}
-                own["limit_ns"] = limit_ns + sign * changes["limit_ns"]
-                if others or not limit_ns or own["limit_ns"] <= 0:
-                    self._fail(name, "Requested time limit is invalid (missing or exceeds some limit)")
-                    continue
-            elif own.get("limit_ns") == 0 and jobs[0].state is JobState.PENDING:
-                own["limit_ns"] = amounts.unlimited_ns(self._site.config, own.get("queue", jobs[0].queue))
-            if memory := own.pop("memory", ""):
-                resreq = jobs[0].resreq
-                if any(job.resreq != resreq for job in jobs):
-                    self._fail(name, "Its tasks ask for different things; update them one by one")
-                    continue
-                changed, found = fields.MEMORY.subn(rf"\g<1>{memory}", resreq)
-                own["resreq"] = changed if found else f"{resreq} rusage[mem={memory}]".lstrip()
-            if own:
-                self._report(self._site.request(Modify(_ids(jobs), **own), Changed))
-            if of_arrays:
-                ids = _ids(jobs) if name.indices else (name.id,)
-                self._report(self._site.request(Modify(ids, **of_arrays), Changed))
+            alike.setdefault(tuple(own.items()), []).extend(_ids(jobs))
+            alike.setdefault(tuple(of_arrays.items()), []).extend(_ids(jobs) if name.indices else [name.id])
+        for some, ids in alike.items():
+            for at in range(0, len(ids) if some else 0, MAX_IDS):
+                self._report(self._site.request(Modify(tuple(ids[at : at + MAX_IDS]), **dict(some)), Changed))
+
+    def _settled(self, changes: dict[str, Any], sign: int, jobs: list[JobInfo]) -> dict[str, Any]:
+        """Return the changes for one id, of which some depend on what its jobs have now."""
+        own, first = dict(changes), jobs[0]
+        if sign:
+            limit_ns, *others = {fields.limit_ns(Row.of(self._site, job)) for job in jobs}
+            own["limit_ns"] = limit_ns + sign * changes["limit_ns"]
+            if others or not limit_ns or own["limit_ns"] <= 0:
+                raise Rejected(BAD_TIME)
+        elif own.get("limit_ns") == 0 and first.state is JobState.PENDING:
+            own["limit_ns"] = amounts.unlimited_ns(self._site.config, own.get("queue", first.queue))
+        if memory := own.pop("memory", ""):
+            if any(job.resreq != first.resreq for job in jobs):
+                raise Rejected("Its tasks ask for different things; update them one by one")
+            changed, found = fields.MEMORY.subn(rf"\g<1>{memory}", first.resreq)
+            own["resreq"] = changed if found else f"{first.resreq} rusage[mem={memory}]".lstrip()
+        return own
 
     def _jobs(self, words: list[str], ended_too: bool = False) -> list[tuple[JobName, list[JobInfo]]]:
         """Return each id with its jobs, having complained of those that have none to change."""
         site, found = self._site, []
         recent = replace(recent_jobs(), fold=True)
         recent = replace(recent, ended_since_ns=0) if ended_too else recent
-        for word in words:
-            if match := re.fullmatch(r"(?is)(?:job)?name=(.+)", word):
-                jobs = singly(site.find((), replace(recent, states=ACTIVE, name=match[1]), [site.user]))
-                text = ",".join({str(job.array_id or job.id): None for job in jobs}) or word
+        names = parse_ids(",".join(map(self._ids_in, words)), UNKNOWN_ID + " for job {}", bare=True)
+        listed = singly(site.find(names, recent)) if len(names) > 1 else []  # far quicker than one by one
+        singles = {JobName(job.id): [job] for job in listed if not job.array_id}
+        for name in names:
+            jobs = [] if name.step else singles.get(name) or list(site.find([name], recent))
+            if not jobs:
+                self._fail(name, UNKNOWN_ID)
+            elif jobs[0].user != site.user and not site.is_admin:
+                self._fail(name, DENIED)
+            elif jobs := jobs if ended_too else _in(jobs, *ACTIVE):
+                found.append((name, jobs))
             else:
-                text = re.sub(r"(?i)^job(id)?=", "", word)
-            for name in parse_ids(text, "Invalid job id specified for job {}", bare=True):
-                jobs = [] if name.step else list(site.find([name], recent))
-                if not jobs:
-                    self._fail(name, UNKNOWN_ID)
-                elif jobs[0].user != site.user and not site.is_admin:
-                    self._fail(name, "Access/permission denied")
-                elif jobs := jobs if ended_too else _in(jobs, *ACTIVE):
-                    found.append((name, jobs))
-                else:
-                    self._fail(name, _FINISHED)
+                self._fail(name, _FINISHED)
         return found
+
+    def _ids_in(self, word: str) -> str:
+        if not (match := re.fullmatch(r"(?is)(?:job)?name=(.+)", word)):
+            return re.sub(r"(?i)^job(id)?=", "", word)
+        query = ListJobs(name=match[1], brief=True, fold=True)
+        jobs = singly(self._site.find((), query, [self._site.user]))
+        return ",".join({str(job.array_id or job.id): None for job in jobs}) or word
 
     def _fail(self, name: JobName, why: str) -> None:
         print(f"{why} for job {name}", file=sys.stderr)

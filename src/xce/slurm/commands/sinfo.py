@@ -7,16 +7,7 @@ from xce.core.model.config import QueueConfig
 from xce.core.model.specs import NEVER
 from xce.slurm.commands import VERSION, amounts, layout
 from xce.slurm.commands.layout import Formatted, format_options, short_clock
-from xce.slurm.commands.nodes import (
-    STATES,
-    Node,
-    describe_reservations,
-    groups_of,
-    nodes_in,
-    nodes_of,
-    preempt_mode,
-    sharing,
-)
+from xce.slurm.commands.nodes import STATES, Node, describe_reservations, nodes_in, nodes_of, policy_of
 from xce.slurm.commands.program import Failure
 from xce.slurm.commands.site import Site
 from xce.slurm.commands.syntax import CLUSTERS, VERBOSE, Option, Options, Syntax, items, needless, refused
@@ -108,11 +99,11 @@ FIELDS = (
     _time("Time TIMELIMIT l", lambda queue: queue.max_time_ns, "infinite", NEVER),
     _time("DefaultTime DEFAULTTIME L", lambda queue: queue.default_time_ns, "n/a", 0),
     Field("Size JOB_SIZE s", "queue", _job_size),
-    Field("Groups GROUPS g", "queue", lambda g: groups_of(g.queue) or "all"),
+    Field("Groups GROUPS g", "queue", lambda g: policy_of(g.site, g.queue)["groups"] or "all"),
     Field("PriorityTier/Priority PRIO_TIER p", "queue", lambda g: g.queue.priority),
     Field("PriorityJobFactor PRIO_JOB_FACTOR I", "queue", lambda g: g.queue.priority_factor),
-    Field("PreemptMode PREEMPT_MODE M", "queue", lambda g: preempt_mode(g.site, g.queue)),
-    Field("OverSubscribe OVERSUBSCRIBE h", "queue", lambda g: sharing(g.queue)),
+    Field("PreemptMode PREEMPT_MODE M", "queue", lambda g: policy_of(g.site, g.queue)["preempt"]),
+    Field("OverSubscribe OVERSUBSCRIBE h", "queue", lambda g: policy_of(g.site, g.queue)["sharing"]),
     _fixed("Available AVAIL a", "queue", "up"),
     _fixed("Root ROOT r", "queue", "no"),
     _fixed("AllocNodes ALLOCNODES S", "queue", "all"),

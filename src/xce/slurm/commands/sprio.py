@@ -16,14 +16,7 @@ from xce.slurm.commands.layout import Formatted, format_options
 from xce.slurm.commands.program import Failure
 from xce.slurm.commands.rows import Row, rows_of, singly
 from xce.slurm.commands.site import Site, parse_ids
-from xce.slurm.commands.syntax import (
-    CLUSTERS,
-    VERBOSE,
-    Option,
-    Options,
-    Syntax,
-    needless,
-)
+from xce.slurm.commands.syntax import CLUSTERS, VERBOSE, Option, Options, Syntax, needless
 from xce.slurm.policy import MULTIFACTOR, TRES
 from xce.text.terminal import one_line
 from xce.wire.requests import ListJobs

@@ -17,16 +17,7 @@ from xce.slurm.commands.program import Failure, say
 from xce.slurm.commands.rows import Row, rows_of, singly, steps_of
 from xce.slurm.commands.site import Site, parse_ids, recent_jobs
 from xce.slurm.commands.states import CODES, parse_states, stored_as
-from xce.slurm.commands.syntax import (
-    CLUSTERS,
-    VERBOSE,
-    Option,
-    Options,
-    Syntax,
-    items,
-    needless,
-    refused,
-)
+from xce.slurm.commands.syntax import CLUSTERS, VERBOSE, Option, Options, Syntax, items, needless, refused
 from xce.text.terminal import one_line, one_line_each
 
 SYNTAX = Syntax(

@@ -44,8 +44,8 @@ def main(argv: list[str]) -> int:
         print("MPI plugin types are...\n\tnone\n\tpmi2")
         return 0
     _check(options, command)
-    if "pty" in options:
-        options["input"] = "0"
+    source = options["input"] = "0" if "pty" in options else options.get("input", "all")
+    stdin = 0 if re.fullmatch("all|none|-|[0-9]+", source) else os.open(source, os.O_RDONLY)
     with Client() as client:
         # A job of Slurm's kind has labels. There, unsetting SLURM_JOB_ID is the way to a new job.
         around = "jobid" not in options and os.environ.get("XCE_JOB_ID")
@@ -56,7 +56,7 @@ def main(argv: list[str]) -> int:
         else:
             with in_slurms_words("srun"):
                 launching = _in_new_job(client, options, command)
-        return _run(client, options, command, launching)
+        return _run(client, options, command, launching, stdin)
 
 
 def _in_new_job(client: Client, options: Options, command: list[str]) -> Launching:
@@ -115,7 +115,7 @@ def _commands(options: Options, command: list[str], tasks: int) -> list[list[str
     if "multi-prog" not in options:
         return []
     found: dict[int, list[str]] = {}
-    with open(command[0], errors="surrogateescape") as file:
+    with open(command[0], encoding="utf-8-sig", errors="surrogateescape") as file:
         lines = file.read(1 << 20).splitlines()
     for number, line in enumerate(lines, 1):
         try:
@@ -141,7 +141,7 @@ def _resolved(command: list[str], options: Options, env: dict[str, str]) -> list
     return [f"./{word}", *command[1:]] if find_program(f"./{word}", cwd) else command
 
 
-def _run(client: Client, options: Options, command: list[str], launching: Launching) -> int:
+def _run(client: Client, options: Options, command: list[str], launching: Launching, stdin: int) -> int:
     from xce.client.steps import Plan, mark_as_step_client
     from xce.slurm.commands.foreground import Foreground
     from xce.slurm.commands.step import SlurmStep
@@ -155,9 +155,7 @@ def _run(client: Client, options: Options, command: list[str], launching: Launch
         launch = replace(launch, limits=environment.propagated(options["propagate"]))
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))  # each task may have files of its own
-    source = options.get("input", "all")
-    descriptor = 0 if re.fullmatch("all|none|-|[0-9]+", source) else os.open(source, os.O_RDONLY)
-    plan = Plan(job.id, launch, is_own, terminal="pty" in options, needs=needs, input=descriptor)
+    plan = Plan(job.id, launch, is_own, terminal="pty" in options, needs=needs, input=stdin)
     names: dict[str, int | str] = {"j": job.id, "A": job.array_id or job.id, "x": job.name, "u": job.user}
     names["a"] = job.index if job.array_id else NO_INDEX
     front = Foreground("srun", options, job.id, is_own)

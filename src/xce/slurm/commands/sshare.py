@@ -6,13 +6,7 @@ from xce.slurm.commands import CLUSTER
 from xce.slurm.commands.associations import ROOT, Association, associations
 from xce.slurm.commands.layout import RULED_OPTIONS, Ruled, widths_of
 from xce.slurm.commands.site import Site
-from xce.slurm.commands.syntax import (
-    CLUSTERS,
-    VERBOSE,
-    Option,
-    Syntax,
-    items,
-)
+from xce.slurm.commands.syntax import CLUSTERS, VERBOSE, Option, Syntax, items
 from xce.slurm.commands.users import user_names
 from xce.wire.administration import ListShares, Shares
 

@@ -16,7 +16,7 @@ from xce.client import Client, XceError
 from xce.client.programs import find_program
 from xce.slurm.commands import CLUSTER, NORMAL, amounts, environment
 from xce.slurm.commands.job_options import MEMORY
-from xce.slurm.commands.program import Failure, Rejected, say
+from xce.slurm.commands.program import BAD_TIME, DENIED, Failure, Rejected, say
 from xce.slurm.commands.resources import UNAVAILABLE, Resources
 from xce.slurm.commands.syntax import Options, Syntax
 from xce.text.hosts import host_list
@@ -36,8 +36,8 @@ _REFUSALS: Final = {  # what programs look for in Slurm's, by what XCE's are abo
     "queue_access": "User's group not permitted to use this partition",
     "project": "Invalid account or account/partition combination specified",
     "qos": "Invalid qos specification",
-    "priority": "Access/permission denied",
-    "time": "Requested time limit is invalid (missing or exceeds some limit)",
+    "priority": DENIED,
+    "time": BAD_TIME,
     "limit": "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
     "hosts": UNAVAILABLE,
     "array": "Invalid job array specification",
