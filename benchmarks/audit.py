@@ -5,7 +5,6 @@ usage: python -m benchmarks.audit [FOLDER]
 
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -57,10 +56,7 @@ def main(folder=LAB):
                 shutil.copyfile(LAB / "outages-1a" / name, f"{scratch}/{name}")
             with open(f"{scratch}/sacct.txt", "w") as file:
                 repeat_day((LAB / "outages-1a/sacct.txt").read_text(), days, file)
-            command = [program("xce"), "audit", scratch]
-            took_s = seconds(
-                lambda command=command: subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
-            )
+            took_s = seconds([program("xce"), "audit", scratch])
             report(f"xce audit, outages-1a without its files, {days} times over", f"{took_s:.0f} s")
 
 

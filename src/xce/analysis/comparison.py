@@ -4,7 +4,6 @@ Waits and slowdowns are about the jobs that every variant ran, or a cluster that
 away would look the best. Utilization and makespan are about all that a variant ran.
 """
 
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -19,7 +18,7 @@ from xce.analysis import answers, judging
 from xce.analysis.metrics import Schedule, measure
 from xce.analysis.noise import MAX_RUNS, usual_runs
 from xce.analysis.result import GPU_JOBS, Figures, Loss, Measure, Result, Results, result_of
-from xce.analysis.run import VariantRun, Watch, make_core, run_exactly, run_jittered
+from xce.analysis.run import FilePath, Plugins, VariantRun, Watch, make_core, run_exactly, run_jittered
 from xce.analysis.totals import ends_of, mean_by_group, waits_of
 from xce.analysis.variants import AS_IT_RAN, Choices, ClusterSource, Variant, one_variant, with_load
 from xce.errors import InputError
@@ -32,8 +31,6 @@ MAX_GROUPS = 100  # of one kind; the largest are kept
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 _NO_CHANGE = judging.Change(nan, nan, nan)
-
-FilePath = str | os.PathLike[str]
 
 
 class Comparison(Results, frozen=True):
@@ -122,7 +119,7 @@ def compare(
     workload: Workload,
     variants: Sequence[Variant],
     *,
-    plugins: Sequence[FilePath] = (),
+    plugins: Plugins = (),
     executor: "Executor | None" = None,
     detail: bool = False,
     hosts: bool = True,
@@ -150,20 +147,20 @@ def compare(
     here = executor is None and len(variants) * runs == 1
     if record is not None and not here:
         raise InputError("a recording holds one run, on this machine; record one variant at a time")
-    paths, watch = [os.fspath(path) for path in plugins], Watch(hosts, detail)
+    watch = Watch(hosts, detail)
     workload = as_simulated(workload, variants[0])
     workloads = {load: with_load(workload, load) for load in {variant.load for variant in variants}}
     with ExitStack() as stack:
         if here:
             ended = (lambda count: progress(count / len(workload.jobs))) if progress else None
-            run = VariantRun(workloads[variants[0].load], variants[0], paths, watch)
-            schedules = [run.run(None if record is None else os.fspath(record), ended)]
+            run = VariantRun(workloads[variants[0].load], variants[0], plugins, watch)
+            schedules = [run.run(record, ended)]
         else:
             from xce.analysis.parallel import Pool
 
             for variant in variants:
-                make_core(variant, paths)  # so that a mistake in the last is not found after the others ran
-            pool = Pool(stack, workloads, paths, executor, len(variants) * runs, progress)
+                make_core(variant, plugins)  # so that a mistake in the last is not found after the others ran
+            pool = Pool(stack, workloads, plugins, executor, len(variants) * runs, progress)
             schedules = pool.run((variant, partial(run_exactly, watch=watch)) for variant in variants)
 
         left_out = _not_run(schedules) | workload.unmeasured()
@@ -191,7 +188,7 @@ def simulate(
     workload: Workload,
     cluster: ClusterSource | None = None,
     *,
-    plugins: Sequence[FilePath] = (),
+    plugins: Plugins = (),
     record: FilePath | None = None,
     **choices: Unpack[Choices],
 ) -> Result:
@@ -221,9 +218,7 @@ def _check(variants: Sequence[Variant], runs: int | None, prices: Mapping[str, f
         raise InputError(f"a variant is run from 1 to {MAX_RUNS:,} times, not {runs}")
     for what, price in prices.items():
         if what not in judging.PRICED or not 0 <= price < inf:
-            raise InputError(
-                f"a price is for an hour of a host, a slot or a gpu, as in gpu=1.5, not {what}={price:g}"
-            )
+            raise InputError(f"price an hour of a host, a slot or a gpu, as in gpu=1.5, not {what}={price:g}")
 
 
 def _not_run(schedules: list[Schedule]) -> set[int]:
@@ -244,10 +239,9 @@ def _as_it_ran(workload: Workload, results: list[Result], left_out: set[int]) ->
     if workload.flat:
         cluster = replace(cluster, hosts=workload.hosts)
     end_ns = ends_of(workload.real_start_ns, workload.run_ns)
-    gpus = {job_id: count for result in results for job_id, count in result.schedule.gpus.items()}
-    schedule = Schedule(
-        workload.real_start_ns, end_ns, {**workload.real_gpus()} or gpus, outcomes=workload.outcomes
-    )
+    held = {job_id: count for result in results for job_id, count in result.schedule.gpus.items()}
+    gpus: dict[int, float] = {**workload.real_gpus()} or held
+    schedule = Schedule(workload.real_start_ns, end_ns, gpus, outcomes=workload.outcomes)
     metrics = measure(workload, schedule, cluster.hosts, left_out)
     variant = Variant(AS_IT_RAN, cluster, cluster)
     return Result(variant, workload, schedule, metrics) if metrics.compared_jobs else None

@@ -1,6 +1,6 @@
 """What the runs of a comparison show: which differences are clear, what work is lost, how far to trust it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from itertools import compress, count
 from math import isnan
@@ -11,7 +11,7 @@ from msgspec import Struct
 from xce.analysis.metrics import count_gpus, count_slots, ratio
 from xce.analysis.noise import Range, range_of
 from xce.analysis.result import MEAN_WAIT, Figures, Key, Loss, Result, Results
-from xce.core.model.specs import JobState
+from xce.core.model.specs import HostSpec, JobState
 from xce.text.units import SECOND_NS
 
 PRICED = {"host": len, "slot": count_slots, "gpu": count_gpus}
@@ -87,9 +87,7 @@ def losses(results: list[Result]) -> dict[str, Loss]:
     if not any(lost.values()):
         return {}
     workload = results[0].workload
-    work_s = [
-        job.slots * run_ns / SECOND_NS for job, run_ns in zip(workload.jobs, workload.run_ns, strict=True)
-    ]
+    work_s = [job.slots * ns / SECOND_NS for job, ns in zip(workload.jobs, workload.run_ns, strict=True)]
     unmeasured, found = workload.unmeasured(), {}
     total_s = sum(work_s) - sum(work_s[row] for row in unmeasured)
     for name, rows in lost.items():
@@ -134,12 +132,14 @@ def trust_in(comparison: Results) -> Trust | None:
     return Trust(baseline.name, overall, groups, supports if overall.close else [])
 
 
+def hourly_cost(hosts: Sequence[HostSpec], prices: Mapping[str, float]) -> float:
+    return sum(price * PRICED[what](hosts) for what, price in prices.items())
+
+
 def added_cost(comparison: Results, result: Result) -> float:
     """Return what a variant's hardware costs more than the baseline's, over the baseline's makespan."""
     before, after = comparison.baseline.variant.cluster.hosts, result.variant.cluster.hosts
-    hourly = sum(
-        price * (PRICED[what](after) - PRICED[what](before)) for what, price in comparison.prices.items()
-    )
+    hourly = hourly_cost(after, comparison.prices) - hourly_cost(before, comparison.prices)
     return hourly * comparison.baseline.metrics.makespan_s / 3600
 
 

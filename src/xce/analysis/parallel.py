@@ -10,7 +10,7 @@ import os
 import pickle
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_EXCEPTION, Executor, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager
@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 import cloudpickle
 
 import xce
+from xce.analysis.run import Plugins
 from xce.analysis.variants import Variant
 from xce.errors import InputError, XceError
 from xce.workloads.workload import Workload, rare_collections
@@ -39,7 +40,7 @@ class Pool:
         self,
         stack: ExitStack,
         workloads: dict[float, Workload],
-        plugins: Sequence[str],
+        plugins: Plugins,
         executor: Executor | None,
         total: int,
         progress: Callable[[float], None] | None,

@@ -3,7 +3,9 @@
 Nothing watches a run unless its GPUs, its hosts, a report or a recording need it.
 """
 
+import os
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -29,8 +31,11 @@ from xce.workloads.workload import Workload
 MAX_DRAWN_HOSTS = 64
 MAX_DRAWN_JOBS = 20_000
 
+FilePath = str | os.PathLike[str]
+Plugins = Sequence[FilePath]
 
-def make_core(variant: Variant, plugins: Sequence[str]) -> tuple[Core, Registry]:
+
+def make_core(variant: Variant, plugins: Plugins) -> tuple[Core, Registry]:
     """Return an empty core that accepts the variant's config, or raise InputError."""
     registry = load_registry(plugins)
     if (own := variant.own_picker) is not None:
@@ -51,7 +56,7 @@ class Watch(Struct, frozen=True):
 class VariantRun:
     """A simulated cluster with a workload that already has the variant's load, ready to run."""
 
-    def __init__(self, workload: Workload, variant: Variant, plugins: Sequence[str], watch: Watch) -> None:
+    def __init__(self, workload: Workload, variant: Variant, plugins: Plugins, watch: Watch) -> None:
         fitted, described = fit_workload(workload, variant.cluster, variant.changes)
         core, self._registry = make_core(variant, plugins)
         core.push_events([ConfigUpdate(described.config), HostPush(described.hosts)])
@@ -70,13 +75,13 @@ class VariantRun:
         self._causes = WaitCauses(self.cluster) if watch.detail else None
         self.cluster.watchers.extend(filter(None, [self._causes]))
 
-    def run(self, record: str | None = None, progress: Callable[[int], None] | None = None) -> Schedule:
+    def run(self, record: FilePath | None = None, progress: Callable[[int], None] | None = None) -> Schedule:
         if record is None:
             self.cluster.run(None, progress)
         else:
             from xce.recording.recorder import Recorder
 
-            with Recorder(record, self.cluster.core, self._registry, "simulation") as recorder:
+            with Recorder(os.fspath(record), self.cluster.core, self._registry, "simulation") as recorder:
                 self.cluster.run(recorder.observe, progress)
         self.cluster.core.pickers.close()
         return self.schedule()
@@ -112,14 +117,14 @@ class VariantRun:
         )
 
 
-def run_exactly(workload: Workload, variant: Variant, plugins: Sequence[str], watch: Watch) -> Schedule:
+def run_exactly(workload: Workload, variant: Variant, plugins: Plugins, watch: Watch) -> Schedule:
     return VariantRun(workload, variant, plugins, watch).run()
 
 
 def run_jittered(
     workload: Workload,
     variant: Variant,
-    plugins: Sequence[str],
+    plugins: Plugins,
     seed: str,
     left_out: set[int],
     measures: Sequence[Measure],
@@ -134,11 +139,8 @@ def run_jittered(
 
 def _admitted(submitted: list[JobSpec], jobs: list[JobSpec]) -> dict[int, tuple[str, str]]:
     pairs = zip(submitted, jobs, strict=False) if submitted != jobs else ()
-    return {
-        new.id: (new.project, new.qos)
-        for old, new in pairs
-        if (new.project, new.qos) != (old.project, old.qos)
-    }
+    owners = attrgetter("project", "qos")
+    return {new.id: owners(new) for old, new in pairs if owners(new) != owners(old)}
 
 
 def _never_started(cluster: SimulatedCluster, rows: int) -> dict[int, Reason]:

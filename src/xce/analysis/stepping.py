@@ -1,12 +1,11 @@
 """A simulation that its caller drives, one decision at a time, in the caller's own thread."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Unpack
 
-from xce.analysis.comparison import FilePath, as_simulated
+from xce.analysis.comparison import as_simulated
 from xce.analysis.result import Result, result_of
-from xce.analysis.run import VariantRun, Watch
+from xce.analysis.run import Plugins, VariantRun, Watch
 from xce.analysis.variants import Choices, ClusterSource, one_variant, with_load
 from xce.core.model.decisions import Decision
 from xce.core.model.events import Event
@@ -26,14 +25,13 @@ class Simulation:
         workload: Workload,
         cluster: ClusterSource | None = None,
         *,
-        plugins: Sequence[FilePath] = (),
+        plugins: Plugins = (),
         **choices: Unpack[Choices],
     ) -> None:
         self.variant = variant = one_variant(workload, cluster, choices)
         self.workload = with_load(as_simulated(workload, variant), variant.load)
         self.events: Sequence[Event] = ()  # that led to the present session
-        paths = [os.fspath(path) for path in plugins]
-        self._run = VariantRun(self.workload, variant, paths, Watch(hosts=True))
+        self._run = VariantRun(self.workload, variant, plugins, Watch(hosts=True))
         self._cluster = self._run.cluster
         self._in_session = False
 

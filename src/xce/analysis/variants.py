@@ -97,6 +97,8 @@ def grid(
     most = min(MAX_VARIANTS, MAX_JOBS_IN_ALL // max(1, len(workload.jobs)))
     if count > most:
         raise InputError(f"that makes {count:,} variants, and the limit for these jobs is {most}; give fewer")
+    if wrong := [load for load in loads if not MIN_LOAD <= load <= MAX_LOAD]:
+        raise InputError(f"a load is from {MIN_LOAD:g} to {MAX_LOAD:g}, not {wrong[0]:g}; 2 is twice as busy")
     split = over_limit == "split"
     delay_ns = parse_duration(start_delay if isinstance(start_delay, str) else f"{start_delay:f}")
 
@@ -108,7 +110,7 @@ def grid(
             change = partial(_changed, slots=pool, picker=name, backfill=backfill)
             sets = (partial(_with_setting, setting=setting) for setting in chosen)
             changes = () if cluster_name else (change, *sets)
-            cluster, load = change(base, settings=chosen), _checked_load(load)
+            cluster, load = change(base, settings=chosen), float(load or 1)
             variant = Variant("", cluster, origin, cluster_name, chosen, load, delay_ns, own, changes, split)
             if chosen and origin.hosts and (cluster_name or not workload.flat):
                 unset = replace(variant, cluster=change(base), settings=(), changes=changes[:1])
@@ -155,10 +157,8 @@ def load_clusters(sources: Clusters, beside: str = "") -> dict[str, Cluster]:
         }
         short = {os.path.basename(name.rstrip("/")): source for name, source in sources.items()}
         sources = short if len(short) == len(sources) else sources
-    return {
-        name: one if isinstance(one, Cluster) else load_any_cluster(one, beside)
-        for name, one in sources.items()
-    }
+    read = partial(load_any_cluster, beside=beside)
+    return {name: one if isinstance(one, Cluster) else read(one) for name, one in sources.items()}
 
 
 def with_load(workload: Workload, load: float) -> Workload:
@@ -171,6 +171,9 @@ def with_load(workload: Workload, load: float) -> Workload:
     def scaled(at_ns: int) -> int:
         return first_ns + (at_ns - first_ns) * parts // divisor
 
+    def bound(at_ns: int) -> int:
+        return at_ns if at_ns in (0, NEVER) else scaled(at_ns)
+
     jobs = []
     for job in workload.jobs:
         submit_ns = scaled(job.submit_ns)
@@ -180,13 +183,9 @@ def with_load(workload: Workload, load: float) -> Workload:
     arrival_ns = workload.arrival_ns and list(map(scaled, workload.arrival_ns))
     if max([jobs[-1].submit_ns, *(arrival_ns or ()), *(at_ns for at_ns, _ in events)]) > NEVER * 9 // 10:
         raise InputError(f"at a load of {load:g} the jobs arrive past the year 2100; give a higher one")
-    begin_ns, end_ns = (at_ns if at_ns in (0, NEVER) else scaled(at_ns) for at_ns in workload.period_ns)
+    begin_ns, end_ns = map(bound, workload.period_ns)
     reservations = tuple(
-        replace(
-            one,
-            start_ns=one.start_ns and max(0, scaled(one.start_ns)),
-            end_ns=one.end_ns and scaled(one.end_ns),
-        )
+        replace(one, start_ns=max(0, bound(one.start_ns)), end_ns=bound(one.end_ns))
         for one in workload.reservations
     )
     moved = replace(workload, jobs=jobs, events=events, arrival_ns=arrival_ns, reservations=reservations)
@@ -262,14 +261,6 @@ def _setting_name(setting: str) -> str:
         noun = "host" if count[2].lstrip("+-") == "1" else "hosts"
         return " ".join(filter(None, (count[2], count[1], noun)))
     return setting.removeprefix("scheduler.").removeprefix("queues.")
-
-
-def _checked_load(load: float | None) -> float:
-    if load is not None and not MIN_LOAD <= load <= MAX_LOAD:
-        raise InputError(
-            f"a load is from {MIN_LOAD:g} to {MAX_LOAD:g}, not {load:g}; 1.5 is half as busy again"
-        )
-    return float(load or 1)
 
 
 def _named(variants: list[Variant], words: list[list[str]], names: Sequence[str]) -> list[Variant]:

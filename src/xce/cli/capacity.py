@@ -19,16 +19,7 @@ from xce.text.terminal import print_json, print_table, print_wrapped
 from xce.text.units import counted, format_duration, format_size
 from xce.wire.requests import HostInfo
 
-_PLAIN = (
-    "hosts",
-    "run_windows",
-    "preempts",
-    "projects",
-    "qos",
-    "max_priority",
-    "resreq",
-    *Rules.__struct_fields__,
-)
+_PLAIN = ("hosts", "run_windows", "preempts", "projects", "qos", "max_priority", "resreq")
 
 
 @click.command()
@@ -57,13 +48,11 @@ def hosts(as_json: bool) -> None:
         cut=("HOST", "OTHER"),
     )
     lines = [f"Shared {name}: {used} of {total} in use" for name, (used, total) in found.shared.items()]
-    for host in found.hosts:
-        if parts := [
-            f"GPU {at} is {used / WHOLE:.0%} taken" for at, used in enumerate(host.gpu_use) if used % WHOLE
-        ]:
-            lines.append(f"{host.spec.name}: {', '.join(parts)}")
     by_note: dict[str, list[str]] = {}
     for host in found.hosts:
+        uses = enumerate(host.gpu_use)
+        if parts := [f"GPU {at} is {used / WHOLE:.0%} taken" for at, used in uses if used % WHOLE]:
+            lines.append(f"{host.spec.name}: {', '.join(parts)}")
         if host.note:
             by_note.setdefault(host.note, []).append(host.spec.name)
     lines += [f"{collect_hosts(names)}: {note}" for note, names in by_note.items()]
@@ -148,7 +137,7 @@ def queues(as_json: bool) -> None:
             "max_time_s": seconds(queue.max_time_ns),
             "max_slots": queue.max_slots or None,
             "max_slots_per_user": queue.max_slots_per_user or None,
-            **{name: getattr(queue, name) for name in _PLAIN},
+            **{name: getattr(queue, name) for name in (*_PLAIN, *Rules.__struct_fields__)},
             "billing": {name: weight / WHOLE for name, weight in queue.billing.items()},
         }
         for queue in config.queues
@@ -163,9 +152,7 @@ def queues(as_json: bool) -> None:
     notes = {queue.name: _queue_rules(queue) for queue in config.queues}
     notes |= {f"QOS {qos.name}": _qos_rules(qos) for qos in config.qos}
     notes |= {f"Project {each.name}": _limits(each) for each in config.project_rules}
-    _print_notes(
-        [f"{name}: {text}" for name, rules in notes.items() if (text := "; ".join(filter(None, rules)))]
-    )
+    _print_notes([f"{name}: {'; '.join(filter(None, rules))}" for name, rules in notes.items() if any(rules)])
 
 
 def _queue_rules(queue: QueueConfig) -> list[str]:

@@ -91,7 +91,9 @@ def simulate(
         else:
             printing.print_comparison(comparison)
     whatif.tell_written(cluster=write_cluster, jobs=jobs_csv, recording=how["record"], report=report)
-    gc.freeze()  # the process is about to end, and need not look through the jobs for cycles first
+    # The process is about to end, and need not free its jobs one by one: a frozen cycle is never collected.
+    options["kept"] = comparison, workload, options
+    gc.freeze()
     if any(result.schedule.never_started for result in comparison.results):
         sys.exit(1)
 

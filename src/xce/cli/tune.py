@@ -9,6 +9,8 @@ import click
 from xce.cli import whatif
 from xce.text.terminal import print_json
 
+_METRICS = "wait (the default), slowdown, p95_wait, gpu.wait, queue.NAME.wait, gpu_hosts, cost and so on"
+
 
 @click.command()
 @click.argument("path", metavar="WORKLOAD", type=whatif.INPUT)
@@ -19,12 +21,7 @@ from xce.text.terminal import print_json
     metavar="KEY=LOW..HIGH",
     help="A key of `simulate --set`, with a range or a list of values such as easy,slurm. Repeatable.",
 )
-@click.option(
-    "--minimize",
-    default="",
-    metavar="METRIC",
-    help="The goal: wait (the default), slowdown, p95_wait, gpu.wait, queue.NAME.wait, gpu_hosts, cost...",
-)
+@click.option("--minimize", default="", metavar="METRIC", help=f"The goal: {_METRICS}.")
 @click.option("--maximize", default="", metavar="METRIC", help="A metric to raise, such as utilization.")
 @click.option(
     "--require",

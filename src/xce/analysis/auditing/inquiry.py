@@ -12,7 +12,8 @@ from xce.analysis.auditing.history import History
 from xce.analysis.auditing.limits import Limits
 from xce.analysis.auditing.probe import Probe
 from xce.analysis.auditing.survey import Survey, survey
-from xce.analysis.comparison import FilePath, as_simulated
+from xce.analysis.comparison import as_simulated
+from xce.analysis.run import FilePath
 from xce.analysis.variants import ClusterSource, Variant, one_variant
 from xce.core.model.specs import NEVER
 from xce.errors import InputError
@@ -42,7 +43,7 @@ class Inquiry:
         if is_recording(workload):
             raise InputError("a recording holds its own reasons; ask `xcesched --sim` for a job's `story`")
         if workload.real_start_ns is None:
-            raise InputError("the history does not say when its jobs started; give sacct's column Start")
+            raise InputError("the history does not say when its jobs started, as sacct's Start does")
         self.plugins = [fspath(path) for path in plugins]
         if len({setting.partition("=")[0].strip() for setting in settings}) < len(set(settings)):
             raise InputError("a key is set twice; an audit is of one cluster, so give it one value")

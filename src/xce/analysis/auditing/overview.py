@@ -15,7 +15,7 @@ from xce.analysis.auditing.history import History
 from xce.analysis.auditing.inquiry import Inquiry, Progress
 from xce.analysis.auditing.probe import UNEXPLAINED, Kind, Why
 from xce.analysis.auditing.survey import Survey
-from xce.analysis.comparison import FilePath
+from xce.analysis.run import FilePath
 from xce.analysis.variants import ClusterSource, Variant
 from xce.text.units import SECOND_NS
 from xce.workloads.workload import Workload, rare_collections

@@ -13,7 +13,7 @@ from xce.core.engine import Core
 from xce.core.model.config import Backfill, Config, QueueConfig
 from xce.core.model.decisions import Dispatch
 from xce.core.model.events import Event, HostPush, JobsPush, JobStateChange
-from xce.core.model.specs import HostSpec, JobSpec, JobState
+from xce.core.model.specs import JobSpec, JobState
 from xce.core.resreq import Spread, parse_resreq
 from xce.pickers.registry import built_in_registry
 
@@ -41,10 +41,9 @@ def choose_hosts(stays: list[Stay], cluster: Cluster) -> None:
 def split_uneven(stays: list[Stay]) -> None:
     """Give each stay that may be uneven over its hosts what the others leave there while it runs."""
     uneven = list(filter(_may_be_uneven, stays))
-    hosts: dict[str, HostSpec] = {}
+    hosts = {host.name: host for stay in uneven for host in stay.hosts}
     for stay in uneven:
         stay.slots = [1] * len(stay.hosts)
-        hosts.update((host.name, host) for host in stay.hosts)
     changes = {name: defaultdict[int, int](int) for name in hosts}
     for stay in stays if uneven else ():
         for host, slots in zip(stay.hosts, stay.slots, strict=True):

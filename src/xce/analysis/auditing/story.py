@@ -13,7 +13,7 @@ from xce.analysis.auditing.inquiry import Inquiry, Progress
 from xce.analysis.auditing.probe import UNEXPLAINED, Kind, Probe, Why
 from xce.analysis.auditing.spans import Stay, Wait
 from xce.analysis.auditing.survey import lead_up
-from xce.analysis.comparison import FilePath
+from xce.analysis.run import FilePath
 from xce.analysis.variants import ClusterSource
 from xce.config.hostnames import collect_hosts
 from xce.core import queries

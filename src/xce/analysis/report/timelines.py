@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import timedelta
 from itertools import groupby
+from math import ceil
 
 from xce.analysis.metrics import Stay, count_gpus, count_slots
 from xce.analysis.report import charts
@@ -42,12 +43,10 @@ class Timeline:
     def in_use(self, gpus: bool = False) -> Chart:
         levels = []
         for result in self._results:
-            schedule, jobs, hosts = result.schedule, result.workload.jobs, result.variant.cluster.hosts
-            amounts = (
-                [round(WHOLE * schedule.gpus.get(job.id, 0)) for job in jobs] if gpus else result.slots()
-            )
+            jobs, held, hosts = result.workload.jobs, result.schedule.gpus, result.variant.cluster.hosts
+            amounts = [round(WHOLE * held.get(job.id, 0)) for job in jobs] if gpus else result.slots()
             capacity = WHOLE * count_gpus(hosts) if gpus else count_slots(hosts)
-            used = self._levels(schedule.start_ns, schedule.end_ns, amounts)
+            used = self._levels(result.schedule.start_ns, result.schedule.end_ns, amounts)
             levels.append([level / capacity if capacity else 0 for level in used])
         return self._lines("GPUs in use" if gpus else "Slots in use", levels, PERCENTS)
 
@@ -68,28 +67,21 @@ class Timeline:
         for row, host in enumerate(hosts):
             own = by_host[host.name]
             used = self._levels([s.start_ns for s in own], [s.end_ns for s in own], [s.slots for s in own])
-            shades = [
-                sum(slots > host.slots * part + 1e-6 for part in (0, 0.25, 0.5, 0.75)) for slots in used
-            ]
-            step = 0
-            for shade, run in groupby(shades):
-                length = len(list(run))
-                if shade:
-                    strips[shade - 1].append((row, step, step + length))
-                step += length
+            shades = [ceil(min(slots / host.slots, 1) * len(_FULLNESS) - 1e-6) for slots in used]
+            for shade, run in groupby(range(STEPS), shades.__getitem__):
+                if shade and (steps := list(run)):
+                    strips[shade - 1].append((row, steps[0], steps[-1] + 1))
         return charts.strips(result.name, charts.filled(_FULLNESS, strips), self._ticks, list(by_host))
 
     def _levels(self, from_ns: list[int], to_ns: list[int], weights: list[int]) -> list[float]:
         return mean_levels(from_ns, to_ns, weights, self._origin_ns, self._step_ns, STEPS)
 
     def _lines(self, title: str, levels: list[list[float]], y: charts.Ticks) -> Chart:
-        series = charts.filled(
-            self._keys, ([(at + 0.5, one) for at, one in enumerate(own)] for own in levels)
-        )
+        points = ([(step + 0.5, level) for step, level in enumerate(own)] for own in levels)
         top = max(map(max, levels))
         y = [*y, (top, "")] if top > y[-1][0] * 1.01 else y  # a history can use more than its stated machine
         y = [(value, text.rjust(7, "\N{NO-BREAK SPACE}")) for value, text in y]  # so that the charts line up
-        return charts.lines(title, series, self._ticks, y, charts.FULL_WIDTH, 210)
+        return charts.lines(title, charts.filled(self._keys, points), self._ticks, y, charts.FULL_WIDTH, 210)
 
     def _make_ticks(self) -> charts.Ticks:
         """Return round times as positions among the steps: dates, or the time since the first job came."""
@@ -104,6 +96,5 @@ class Timeline:
             form = "%d %b %H:%M" if apart_s < _DAY_S else "%d %b" if span_s < 200 * _DAY_S else "%d %b %Y"
             labels = [f"{first + timedelta(seconds=offset_s):{form}}".lstrip("0") for offset_s in offsets_s]
         ticks = {offset_s / step_s: label for offset_s, label in zip(offsets_s, labels, strict=True)}
-        return sorted(
-            ({0: "", STEPS: ""} | {at: label for at, label in ticks.items() if 0 <= at <= STEPS}).items()
-        )
+        within = {at: label for at, label in ticks.items() if 0 <= at <= STEPS}
+        return sorted(({0: "", STEPS: ""} | within).items())

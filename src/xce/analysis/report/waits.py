@@ -70,9 +70,7 @@ class Waits:
         curves = []
         for waits_s in self._waits_s:
             ordered = sorted(wait_s for wait_s in waits_s if wait_s >= 0)
-            curves.append(
-                [(power, bisect_right(ordered, 10**power) / max(1, len(ordered))) for power in powers]
-            )
+            curves.append([(at, bisect_right(ordered, 10**at) / max(1, len(ordered))) for at in powers])
         x = [(math.log10(mark), duration(mark)) for mark in marks]
         series = charts.filled(self._keys, curves)
         return charts.lines("Jobs that started within…", series, x, PERCENTS, charts.HALF_WIDTH, 270)
@@ -80,12 +78,9 @@ class Waits:
     def by_width(self) -> Chart:
         widths = sorted({job.slots for job in self._jobs})
         bits = max(1, math.ceil((widths[-1] - 1).bit_length() / 5))
-        bands = [
-            list(band) for _, band in groupby(widths, lambda slots: -(-(slots - 1).bit_length() // bits))
-        ]
-        names = {
-            slots: f"{band[0]}-{band[-1]}" if band[1:] else str(slots) for band in bands for slots in band
-        }
+        names: dict[int, str] = {}  # of each width's band, which spans so many powers of two
+        for _, (least, *more) in groupby(widths, lambda slots: math.ceil((slots - 1).bit_length() / bits)):
+            names |= dict.fromkeys([least, *more], f"{least}-{more[-1]}" if more else str(least))
         groups = self._groups([names[job.slots] for job in self._jobs], list(dict.fromkeys(names.values())))
         means = [[group.waits_s[index] for group in groups] for index in range(len(self._results))]
         top = max((wait_s for own in means for wait_s in own if wait_s >= 0), default=0)

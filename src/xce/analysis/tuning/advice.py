@@ -25,10 +25,9 @@ def advice(before: Cluster, after: Cluster, settings: tuple[str, ...], source: s
         with opened(path) as file:
             text = file.whole(MAX_BYTES).decode()
     rest = _toml_diff(half, after)
-    parts = [conf_diff(before, half, text), "\n".join(sacctmgr_commands(theirs))]
-    return "\n\n".join(
-        filter(None, [*parts, rest and f"Slurm has no key for this, which XCE can run:\n{rest}"])
-    )
+    rest = rest and f"Slurm has no key for this, which XCE can run:\n{rest}"
+    parts = [conf_diff(before, half, text), "\n".join(sacctmgr_commands(theirs)), rest]
+    return "\n\n".join(filter(None, parts))
 
 
 def _toml_diff(before: Cluster, after: Cluster) -> str:

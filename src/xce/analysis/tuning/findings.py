@@ -9,10 +9,11 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from xce.analysis.comparison import Comparison, FilePath
+from xce.analysis.comparison import Comparison
 from xce.analysis.judging import Change, Verdict, change_between
 from xce.analysis.noise import range_of
 from xce.analysis.result import Figures
+from xce.analysis.run import FilePath
 from xce.analysis.tuning.advice import advice
 from xce.analysis.tuning.goals import NO_LOST_WORK, WAIT, Metric, Requirement
 from xce.analysis.tuning.space import Settings

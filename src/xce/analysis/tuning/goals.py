@@ -14,7 +14,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from xce.analysis import wording
-from xce.analysis.judging import NEAR_S, PRICED, lost_rows
+from xce.analysis.judging import NEAR_S, hourly_cost, lost_rows
 from xce.analysis.metrics import Metrics, Schedule, count_gpus, count_slots, measure
 from xce.analysis.result import Figures, Result
 from xce.errors import InputError
@@ -209,7 +209,7 @@ class Gauge(Struct, frozen=True):
             "gpu_hosts": sum(count_gpus([host]) > 0 for host in hosts),
             "slots": count_slots(hosts),
             "gpus": count_gpus(hosts),
-            "cost": sum(price * PRICED[what](hosts) for what, price in self.prices.items()),
+            "cost": hourly_cost(hosts, self.prices),
         }
         figures: Figures = {}
         for part in self.parts:

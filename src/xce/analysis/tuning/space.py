@@ -10,7 +10,7 @@ from math import ceil, floor, log10, prod
 from msgspec import Struct
 from msgspec.structs import replace
 
-from xce.analysis.run import make_core
+from xce.analysis.run import Plugins, make_core
 from xce.analysis.variants import AS_IT_IS, Choices, ClusterSource, Variant, load_clusters, one_variant
 from xce.errors import InputError
 from xce.text.units import HOUR_NS, MINUTE_NS, SECOND_NS, format_clock, parse_duration, parse_size
@@ -52,7 +52,7 @@ class Space:
         workload: Workload,
         cluster: ClusterSource | None,
         choices: Choices,
-        plugins: Sequence[str],
+        plugins: Plugins,
     ) -> None:
         if not 0 < len(texts) <= MAX_KEYS:
             raise InputError(f"vary from 1 to {MAX_KEYS} keys, as in --vary PriorityWeightAge=0..20000")

@@ -4,19 +4,20 @@ The later part does not choose the answer. It can only reject one for missing a 
 next best that meets them takes its place, which the result says.
 """
 
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import ExitStack
 from functools import partial
 from math import inf
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from msgspec.structs import replace
 
-from xce.analysis.comparison import Comparison, FilePath, compare
+from xce.analysis.comparison import Comparison, compare
 from xce.analysis.noise import MAX_RUNS, usual_runs
 from xce.analysis.parallel import Pool
+from xce.analysis.run import Plugins
 from xce.analysis.tuning.findings import EARLIER, LATER, WHOLE, Goal, Score, Tuning
 from xce.analysis.tuning.goals import NO_LOST_WORK, Gauge, Groups, Part, read_metric, read_requirement
 from xce.analysis.tuning.search import FINALISTS, Search
@@ -27,9 +28,6 @@ from xce.text.units import SECOND_NS, parse_duration
 from xce.text.wording import blaming
 from xce.workloads.period import before, moment_in
 from xce.workloads.workload import Workload, rare_collections
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
 
 MAX_TRIALS = 10_000  # the sampler's own time grows with the square of this
 
@@ -53,8 +51,8 @@ def tune(
     runs: int | None = None,
     seed: int = 0,
     prices: Mapping[str, float] = {},
-    plugins: Sequence[FilePath] = (),
-    executor: "Executor | None" = None,
+    plugins: Plugins = (),
+    executor: Executor | None = None,
     detail: bool = False,
     progress: Callable[[float], None] | None = None,
     **choices: Unpack[Choices],
@@ -71,10 +69,10 @@ def tune(
     goal = _read_goal(minimize, maximize, [require] if isinstance(require, str) else require, prices)
     with blaming("--timeout"):
         deadline = time.monotonic() + parse_duration(timeout) / SECOND_NS if timeout else inf
-    runs, paths = runs or usual_runs(len(workload.jobs), 2), [os.fspath(path) for path in plugins]
-    space = Space([vary] if isinstance(vary, str) else vary, workload, cluster, choices, paths)
+    runs = runs or usual_runs(len(workload.jobs), 2)
+    space = Space([vary] if isinstance(vary, str) else vary, workload, cluster, choices, plugins)
 
-    run = partial(compare, workload, plugins=paths, hosts=False, seed=seed, prices=prices)
+    run = partial(compare, workload, plugins=plugins, hosts=False, seed=seed, prices=prices)
     first = run([space.variant(())])
     present, groups = first.baseline, Groups(first.baseline, first.left_out)
     goal = _for_each_group(goal, groups)
@@ -102,7 +100,7 @@ def tune(
         reruns = max(_FEWEST_RUNS, runs // 2)
         total = min(trials, space.size()) + reruns * (1 + FINALISTS + len(space.dimensions))
         seen = {present.variant.load: before(present.workload, split_ns)}
-        pool = Pool(stack, seen, paths, executor, total, told(0, _SEARCHING))
+        pool = Pool(stack, seen, plugins, executor, total, told(0, _SEARCHING))
         search = Search(pool, space, goal, Gauge(goal.metrics(), [earlier], prices), seed, reruns)
         in_time = search.explore(trials, batch, deadline)
         winner, *others = search.finalists()
