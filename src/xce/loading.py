@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xce.slurm.jobs import Records
 
 _SLURM_CLUSTER = r"(?im)^[ \t]*(?:(?:NodeName|PartitionName|ClusterName|SlurmctldHost)[ \t]*=|Include )"
+_OF_A_SITE = ("sacct.txt", "slurm.conf", "config.txt", "nodes.txt")
 _FORMATS = "XCE reads SWF, CSV with job_id, submit and runtime, Slurm's sacct output, and .replay recordings"
 
 
@@ -25,13 +26,11 @@ def load_workload(path: str | os.PathLike[str], fields: str = "", infer_cluster:
     `fields` names the columns of a dump with no header. Without `infer_cluster`, the work of finding the
     hosts of a Slurm history is saved.
     """
-    folder = _collected(path)
-    if os.path.isdir(path) and not folder and not any(name.endswith(".replay") for name in os.listdir(path)):
-        raise InputError(f"{path}: the folder has no sacct.txt from `xce slurm collect`, and no .replay file")
+    folder = os.fspath(path) if os.path.isdir(path) else ""
     with rare_collections():
         read: Workload | Records | None = None
-        if folder or not os.path.isdir(path):
-            with opened(_history_in(folder) if folder else path) as source:
+        if not folder or (history := _history_in(folder)):
+            with opened(history if folder else path) as source:
                 read = _read_text(source, fields) if source.is_text else _read_packed(source, path)
         if read is None:
             read = _read_recording(path)  # which names itself in its complaints
@@ -52,9 +51,9 @@ def load_any_cluster(path: str | os.PathLike[str], beside: str = "") -> Cluster:
     A Slurm cluster that has no accounts or QOS of its own takes those of the folder `beside` it.
     """
     if os.path.isdir(path):
-        from xce.slurm.folder import folder_cluster
+        from xce.slurm.folder import find, folder_cluster
 
-        if not _collected(path):
+        if not any(find(os.fspath(path), name) for name in _OF_A_SITE):
             raise InputError(f"{path}: the folder has no slurm.conf, nor the files of `xce slurm collect`")
         return folder_cluster(os.fspath(path), beside)
     with opened(path) as source:
@@ -72,18 +71,13 @@ def load_any_cluster(path: str | os.PathLike[str], beside: str = "") -> Cluster:
     return parse_cluster(text, os.fspath(path))
 
 
-def _collected(path: str | os.PathLike[str]) -> str:
-    """Return the path if it is a folder with files of Slurm's, and else ""."""
-    names = ("sacct.txt", "sacct.txt.gz", "slurm.conf", "config.txt", "nodes.txt")
-    return os.fspath(path) if any(os.path.isfile(os.path.join(path, name)) for name in names) else ""
-
-
 def _history_in(folder: str) -> str:
+    """Return the path of a folder's Slurm history, or "" if it holds recordings."""
     from xce.slurm.folder import HISTORY, find
 
-    if not (path := find(folder, HISTORY)):
-        raise InputError(f"{folder}: the folder has no {HISTORY}; make one with `xce slurm collect`")
-    return path
+    if (path := find(folder, HISTORY)) or any(name.endswith(".replay") for name in os.listdir(folder)):
+        return path
+    raise InputError(f"{folder}: the folder has no {HISTORY} from `xce slurm collect`, and no .replay file")
 
 
 def _read_text(source: Source, fields: str) -> "Workload | Records":

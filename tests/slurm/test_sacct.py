@@ -109,6 +109,11 @@ def test_gpus_are_counted_once(load, gpus):
     assert (in_all(job, "gpus"), parse_resreq(job.resreq).span_count) == (4, 2)
 
 
+@pytest.mark.parametrize("gres", ["gpu:2(IDX:0-1)", "gres:gpu:2", "gres/gpu=2", "gpu:a100=2,mps:100"])
+def test_gpus_in_every_spelling(load, gres):
+    assert in_all(load(dump({"ReqGRES": gres})).jobs[0], "gpus") == 2
+
+
 def test_a_step_is_not_a_job(load):
     workload = load(dump({"State": "TIMEOUT"}, {"JobID": "7.batch", "State": "CANCELLED"}))
     assert (workload.labels, workload.outcomes, workload.skipped) == (["7"], {7: JobState.TIMEOUT}, {})

@@ -119,3 +119,13 @@ def test_scontrol_output_with_an_operators_remark(load_cluster):
 def test_a_mistake_is_named(load_cluster, text, complaint):
     with pytest.raises(InputError, match=re.escape(complaint)):
         load_cluster(text)
+
+
+def test_rarer_values_that_slurm_takes(load_cluster):
+    cluster = load_cluster(
+        "PriorityWeightTRES=CPU=10,GRES/gpu=-5\nNodeName=n1 CPUs=8 State=IDLE+POWERED_DOWN\n"
+        "PartitionName=p Nodes=n1 MaxNodes=1k\n"
+    )
+    assert (cluster.config.queues[0].max_per_job, cluster.notes) == ({"hosts": 1024}, ())
+    assert list(cluster.unmodelled) == ["PriorityWeightTRES=CPU=10,GRES/gpu=-5"]
+    assert '"gpus": 0' in cluster.config.pickers["builtin_multifactor"]

@@ -76,7 +76,7 @@ def _read_nodes(site: Site, notes: list[str]) -> tuple[dict[str, HostSpec], dict
             hosts.update((name, replace(model, name=name)) for name in names)
             if len(hosts) + len(future) > MAX_HOSTS:
                 raise InputError(f"over the limit of {MAX_HOSTS:,} hosts")
-            if re.search("DOWN|DRAIN|FAIL", state):
+            if re.search("(?<!_)DOWN|DRAIN|FAIL", state):
                 unavailable += names
             for partition in items(node.get("partitions", "")):
                 members.setdefault(partition, []).extend(names)

@@ -106,8 +106,9 @@ class _Reader:
         name = name.replace("%c", self._site.settings.get("clustername", "%c"))
         parts = [part for part in name.split("/") if part][-8:]
         nearby = [os.path.join(glob.escape(self._folder), *parts[first:]) for first in range(len(parts))]
-        patterns = [pattern for pattern in (*nearby, name) if "\0" not in pattern]
-        found = (sorted(filter(os.path.isfile, _matches(pattern))) for pattern in patterns)
+        # Only a file's own name may be a pattern, so that no line can have a whole tree searched.
+        patterns = [pattern for pattern in (*nearby, name) if not re.search(r"\0|[*?].*/", pattern)]
+        found = (sorted(filter(os.path.isfile, glob.glob(pattern))) for pattern in patterns)
         paths = next(filter(None, found), [])
         self._includes += max(1, len(paths))
         if self._includes > MAX_INCLUDES:
@@ -125,11 +126,6 @@ class _Reader:
 
 def _too_many(where: str, limit: str) -> InputError:
     return InputError(f"{where}: over the limit of {limit}")
-
-
-def _matches(pattern: str) -> list[str]:
-    """Expand a pattern in the file's name only, so that no line can have a whole tree searched."""
-    return [] if "*" in os.path.dirname(pattern) or "?" in os.path.dirname(pattern) else glob.glob(pattern)
 
 
 def _conf_lines(text: str) -> Iterator[tuple[int, str]]:

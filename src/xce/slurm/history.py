@@ -90,6 +90,7 @@ class History:
             self._assumed["there is no AllocTRES column: no job has GPUs"] = 0
         if len(self._clusters - {""}) > 1:
             self._assumed["the jobs of several clusters are simulated as one; choose one with sacct -M"] = 0
+        del self._owners, self._arrays  # they refer to `self`, so every run would outlive the loading
         return self._records
 
     def _read_row(self, label: str, row: list[str]) -> None:

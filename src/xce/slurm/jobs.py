@@ -19,7 +19,7 @@ from xce.core.model.specs import MAX_PRIORITY, MAX_QUEUES, JobSpec, JobState
 from xce.slurm.requests import Size
 from xce.slurm.submitline import Options
 from xce.text.units import HOUR_NS, SECOND_NS
-from xce.workloads.workload import MAX_ID, LostRun, Workload
+from xce.workloads.workload import LostRun, Workload, are_usable_ids
 
 REQUEUE_DELAY_NS = 121 * SECOND_NS  # Slurm waits until the job's credential has expired, which takes 120 s
 
@@ -164,9 +164,8 @@ def _number(runs: list[Run]) -> None:
     """
     runs.sort(key=lambda run: run.id if run.label.isdecimal() else _place(run.label))
     runs.sort(key=attrgetter("submit_ns"))
-    ids = [run.id for run in runs]
-    usable = len(set(ids)) == len(ids) and min(ids) > 0 and max(ids) <= MAX_ID
-    if not usable or any(a.id > b.id and a.submit_ns == b.submit_ns for a, b in pairwise(runs)):
+    in_order = not any(a.id > b.id and a.submit_ns == b.submit_ns for a, b in pairwise(runs))
+    if not (in_order and are_usable_ids([run.id for run in runs])):
         for number, run in enumerate(runs, 1):
             run.id = number
 

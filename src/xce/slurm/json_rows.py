@@ -131,12 +131,8 @@ def _text(value: _Number) -> str:
 
 
 def _tres(amounts: list[_Amount]) -> str:
-    names = (f"{amount.type}/{amount.name}" if amount.name else amount.type for amount in amounts)
-    return ",".join(
-        f"{name}={_text(amount.count) or 0}"
-        for name, amount in zip(names, amounts, strict=True)
-        if name not in ("energy", "billing")
-    )
+    counts = {"/".join(filter(None, (each.type, each.name))): _text(each.count) or 0 for each in amounts}
+    return ",".join(f"{name}={count}" for name, count in counts.items() if name not in ("energy", "billing"))
 
 
 def _label(job: _Job) -> str:

@@ -50,7 +50,8 @@ def _with_priority(config: Config, site: Site, notes: list[str]) -> Config:
     weights = {ours: values.number(settings, key) for ours, key in WEIGHTS.items()}
     by_tres = values.parse_tres(settings.get("priorityweighttres", ""))
     with blaming("PriorityWeightTRES"):
-        weights |= {TRES[name]: cells.number(by_tres[name], 1) for name in by_tres if name in TRES}
+        amounts = {TRES[name]: cells.number(by_tres[name], 1) for name in by_tres if name in TRES}
+    weights |= {name: max(weight, 0) for name, weight in amounts.items()}  # one below 0 is not modelled
     if not any(weights.values()):
         return config
     if "basic" in settings.get("prioritytype", "").lower():

@@ -10,7 +10,6 @@ Unmodelled = dict[str, tuple[str, str]]  # as in `Cluster`
 ALL = ("", "")  # the jobs that a setting of the whole cluster touches
 
 _OFF = ("", "0", "0 min", "no", "none", "off", "n/a", "all", "unlimited", "infinite", "(null)")
-_TRES = r"((cpu|mem|node|gres/gpu)=[^,]*,?)*"
 
 # Each key, and the values with which it changes nothing or is modelled.
 SETTINGS = {
@@ -20,7 +19,7 @@ SETTINGS = {
     "preempttype": r"preempt/(none|partition_prio|qos)",
     "priorityflags": "no_fair_tree|fair_tree",
     "prioritysitefactorplugin": "site_factor/none",
-    "priorityweighttres": _TRES,
+    "priorityweighttres": r"((cpu|mem|node|gres/gpu)=[\d.]*+,?)*",
     "selecttype": r"select/(cons_res|cons_tres|linear)",
     "selecttypeparameters": r"cr_(cpu|core|cpu_memory|core_memory|memory)",
     "suspendtime": r"-1",

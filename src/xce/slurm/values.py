@@ -84,9 +84,9 @@ def parse_tres(text: str) -> dict[str, str]:
 def gpu_models(gres: str) -> tuple[str, ...]:
     """Return the model, or "", of each GPU in `gpu:a100:2(S:0-1),mps:200`. Its id is 7696487."""
     models: list[str] = []
-    for item in re.sub(r"\([^()]*\)", "", gres.strip().lower()).split(","):
-        name, *rest = item.replace(":no_consume", "").split(":")
-        if name in ("gpu", "gres/gpu", "7696487"):
+    for item in re.sub(r"\([^()]*\)|gres[:/]|:no_consume", "", gres.strip().lower()).split(","):
+        name, *rest = item.replace("=", ":").split(":")
+        if name in ("gpu", "7696487"):
             amount = count(rest.pop()) if rest and rest[-1].isdecimal() else 1
             if len(models) + amount > _MOST_GPUS:
                 raise InputError(f"{gres[:40]!r} is over the limit of {_MOST_GPUS:,} GPUs")
@@ -145,5 +145,5 @@ def number(record: dict[str, str], *keys: str, default: int = 0) -> int:
             return int(text)
         if text.upper() not in ("", "UNLIMITED", "INFINITE", "N/A", "-1"):
             with blaming(key):
-                return cells.integer(text, 0, MAX_AMOUNT)
+                return count(text, MAX_AMOUNT)
     return default

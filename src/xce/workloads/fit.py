@@ -130,12 +130,10 @@ def _closings(cluster: Cluster) -> Iterator[tuple[int, Event]]:
 
 
 def _fit_pool(workload: Workload, shared: Collection[str]) -> Workload:
-    events = [
-        (at_ns, replace(event, resreq=_shared_part(event.resreq, shared)))
-        if isinstance(event, JobUpdate) and event.resreq
-        else (at_ns, event)
-        for at_ns, event in workload.events
-    ]
+    events = list(workload.events)
+    for at, (at_ns, event) in enumerate(events):
+        if isinstance(event, JobUpdate) and event.resreq:
+            events[at] = at_ns, replace(event, resreq=_shared_part(event.resreq, shared))
     return _rewrite(replace(workload, events=events), ONE_POOL, lambda job: _shared_part(job.resreq, shared))
 
 

@@ -30,7 +30,9 @@ class RequestFitter:
         self._most_gpus, self._pool = max(gpus, default=0), is_pool(hosts)
         self._memory = any("mem" in host.resources for host in hosts)
         self._features = any(host.attributes for host in hosts)
-        self._models = any(gpu.model for host in hosts for gpu in host.gpus)
+        self._models = {gpu.model.lower() for host in hosts for gpu in host.gpus} - {""}
+        types = [model for model in self._models if " " not in model]
+        self._confusable = {one for one in types if sum(one in other for other in types) > 1}
 
     def _fit(self, needs: Needs, queue: str) -> tuple[int, str, tuple[str, ...]]:
         """Return a job's slots (0: those that it held), its requirement, and what was assumed."""
@@ -57,6 +59,8 @@ class RequestFitter:
         if needs.gpu_model and not self._models:
             needs = replace(needs, gpu_model="")
             notes.append("no host names the model of its GPUs: any will do")
+        elif needs.gpu_model in self._confusable:
+            needs = replace(needs, gpu_model=f"={needs.gpu_model}")  # to Slurm, an a100_80gb is no a100
         if needs.gpus % max(needs.hosts, 1):
             fewest = max(1, needs.gpus - (needs.hosts - 1) * self._most_gpus)
             needs = replace(needs, gpus=fewest * needs.hosts)

@@ -123,8 +123,11 @@ class Workload(Struct):
         return replace(self, **{name: one and [one[row] for row in rows] for name, one in columns.items()})
 
     def has_usable_ids(self) -> bool:
-        ids = {job.id for job in self.jobs}
-        return len(ids) == len(self.jobs) and min(ids, default=1) > 0 and max(ids, default=1) <= MAX_ID
+        return are_usable_ids([job.id for job in self.jobs])
+
+
+def are_usable_ids(ids: list[int]) -> bool:
+    return len(set(ids)) == len(ids) and min(ids, default=1) > 0 and max(ids, default=1) <= MAX_ID
 
 
 def submission_order(jobs: list[JobSpec]) -> list[int]:
