@@ -22,6 +22,8 @@ CLUSTER_HELP = "A TOML file, slurm.conf, scontrol's output or a collected folder
 
 _QUIET_S = 1.0  # a run that is over sooner shows no progress bar
 _RESULTS = (".html", ".csv", ".toml")  # any other file in a folder that is read may be a part of the input
+_PASSED_ON = {"--cluster", "--set", "--load", "--from", "--to", "--start-delay", "--fields", "--plugin"}
+_PASSED_ON |= {"--over-limit", "--runs", "--seed", "--price", "--dask"}
 _Command = Callable[..., Any]
 
 
@@ -46,7 +48,7 @@ comparison_options = _together(
     ),
     click.option("--runs", type=int, metavar="N", help="Run each variant N times, to measure chance."),
     click.option("--seed", default=0, metavar="N", help="The seed of all that is random."),
-    click.option("--price", "prices", multiple=True, metavar="gpu=X", help="Per host, slot or gpu and hour."),
+    click.option("--price", "prices", multiple=True, metavar="gpu=X", help="An hour of a host, slot or gpu."),
     click.option("--dask", metavar="ADDRESS", help="Run the simulations on this Dask cluster."),
     click.option("--report", type=OUTPUT, metavar="FILE.html", help="Write a page of charts."),
 )
@@ -90,14 +92,11 @@ def read_prices(texts: Sequence[str]) -> dict[str, float]:
 
 def simulate_command(**changed: Any) -> list[list[str]]:
     """Return `xce simulate` with those options of the running command that it shares, but for `changed`."""
-    from xce.cli.simulate import simulate
-
     context = click.get_current_context()
     values = context.params | changed
-    shared = {option.opts[0] for option in simulate.params[1:]} - {"--json", "--report", "--write-cluster"}
     command = [["xce", "simulate", values["path"]]]
-    for option in context.command.params:
-        if option.opts[0] in shared and (value := values[option.name or ""]) not in (None, option.default):
+    for option in (one for one in context.command.params if one.opts[0] in _PASSED_ON):
+        if (value := values[option.name or ""]) not in (None, option.default):
             command += ([option.opts[0], str(each)] for each in (value if option.multiple else [value]))
     return command
 

@@ -13,6 +13,7 @@ from msgspec import Struct
 from xce.analysis.auditing.history import History
 from xce.analysis.auditing.probe import UNEXPLAINED, Kind, Probe, Why
 from xce.analysis.auditing.spans import Wait
+from xce.config.windows import join_spans
 from xce.text.units import SECOND_NS
 
 _FEWEST_ASKS, _JOBS_PER_ASK = 2000, 10
@@ -41,9 +42,8 @@ class Survey(Struct):
 
 def survey(history: History, probe: Probe, until_ns: int, progress: Callable[[float], None]) -> Survey:
     lost = (stay for stay in history.stays if stay.lost)
-    measured = (each for each in (*history.waits, *lost) if each.row in history.measured)
-    spans = sorted((each.start_ns, each.end_ns) for each in measured if each.start_ns < each.end_ns)
-    jobs, joined = len(history.measured), _joined(spans)
+    spans = [(each.start_ns, each.end_ns) for each in (*history.waits, *lost) if each.row in history.measured]
+    jobs, joined = len(history.measured), join_spans(spans)
     step_ns = max(
         _length_ns(joined) // max(_FEWEST_ASKS, jobs // _JOBS_PER_ASK),
         _length_ns(spans) // max(_FEWEST_ANSWERS, jobs * _ANSWERS_PER_JOB),
@@ -90,15 +90,5 @@ def _ask(history: History, probe: Probe, found: Survey) -> Iterator[MissedStart]
             found.answers[Why(Kind.REQUEUE)][stay.row] += 1
 
 
-def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    joined = spans[:1]
-    for start_ns, end_ns in spans:
-        if start_ns > joined[-1][1]:
-            joined.append((start_ns, end_ns))
-        elif end_ns > joined[-1][1]:
-            joined[-1] = (joined[-1][0], end_ns)
-    return joined
-
-
-def _length_ns(spans: list[tuple[int, int]]) -> int:
+def _length_ns(spans: Iterable[tuple[int, int]]) -> int:
     return sum(end_ns - start_ns for start_ns, end_ns in spans)

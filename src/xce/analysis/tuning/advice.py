@@ -23,7 +23,7 @@ def advice(before: Cluster, after: Cluster, settings: tuple[str, ...], source: s
     path, text = os.path.join(source, "slurm.conf") if os.path.isdir(source) else source, ""
     if os.path.isfile(path) and not before.site.from_scontrol:
         with opened(path) as file:
-            text = file.whole(MAX_BYTES).decode()
+            text = file.text(MAX_BYTES)
     rest = _toml_diff(half, after)
     rest = rest and f"Slurm has no key for this, which XCE can run:\n{rest}"
     parts = [conf_diff(before, half, text), "\n".join(sacctmgr_commands(theirs)), rest]
