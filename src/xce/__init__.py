@@ -2,6 +2,6 @@
 
 from xce import compiled
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 compiled.bypass_stale_binaries()
