@@ -107,7 +107,7 @@ class _Reader:
         parts = [part for part in name.split("/") if part][-8:]
         nearby = [os.path.join(glob.escape(self._folder), *parts[first:]) for first in range(len(parts))]
         # Only a file's own name may be a pattern, so that no line can have a whole tree searched.
-        patterns = [pattern for pattern in (*nearby, name) if not re.search(r"\0|[*?].*/", pattern)]
+        patterns = [pattern for pattern in (*nearby, name) if not re.search(r"\0|[*?][^*?/]*/", pattern)]
         found = (sorted(filter(os.path.isfile, glob.glob(pattern))) for pattern in patterns)
         paths = next(filter(None, found), [])
         self._includes += max(1, len(paths))
