@@ -1,6 +1,7 @@
 """A cluster on the first release is upgraded by the changelog's steps."""
 
 import json
+import os
 import signal
 import subprocess
 
@@ -15,6 +16,10 @@ FIRST_RELEASE = "dea15dc"
 
 @pytest.fixture
 def first_release(tmp_path):
+    try:
+        os.waitpid(os.posix_spawnp("true", ["true"], os.environ, setsid=True), 0)
+    except NotImplementedError:
+        pytest.skip("the first release cannot start jobs on this build of Python")
     archive = subprocess.run(["git", "archive", FIRST_RELEASE, "src"], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("needs the project's git history")

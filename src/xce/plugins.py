@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from itertools import dropwhile
 from types import ModuleType
 from typing import Any
@@ -36,9 +37,10 @@ def frames_in_picker(error: BaseException) -> list[str]:
 
 def _add_file(registry: Registry, path: str) -> None:
     source = _read(path)
-    module = ModuleType(f"xce_plugin_{_fingerprint(source)}")
-    module.__file__, sys.modules[module.__name__] = path, module
-    _picker_modules.add(module.__name__)
+    name = f"xce_plugin_{_fingerprint(source)}"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__, module.__spec__ = path, ModuleSpec(name, SourceFileLoader(name, path), origin=path)
+    _picker_modules.add(name)
     try:
         with _importing_from(os.path.dirname(path)) as helpers:
             exec(compile(source, path, "exec"), vars(module))

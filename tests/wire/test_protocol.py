@@ -84,7 +84,7 @@ def test_a_short_message_cannot_claim_a_vast_list():
 
 
 def test_deep_nesting_is_refused():
-    body = b"\x94\xa0\x00\xa4Done\x81\xa1x" + b"\x91" * 100_000 + b"\x00"
+    body = b"\x94\xa0\x00\xa4Done\x81\xa1x" + b"\x91" * 8_000_000 + b"\x00"  # too deep for any stack
     with pytest.raises(WireError, match="damaged"):
         decode(len(body).to_bytes(4) + body)
 
