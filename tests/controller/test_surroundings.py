@@ -121,3 +121,15 @@ def test_a_local_disk_next_to_nfs_serves(on_nfs, folder):
         first_line = controller.stderr.readline()
         controller.kill()
     assert b"primary in epoch 1" in first_line
+
+
+def test_a_database_that_was_copied_in_is_closed_to_other_users(stages):
+    stage = stages()
+    Path(stage.store).touch()
+    Path(stage.store).chmod(0o644)
+    stage.start().submit()
+    files = Path(stage.directory.path).glob("cluster.db*")
+    assert {file.name for file in files if not file.stat().st_mode & 0o007} >= {
+        "cluster.db",
+        "cluster.db-wal",
+    }

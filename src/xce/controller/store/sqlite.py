@@ -5,6 +5,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Final
 
@@ -50,6 +51,9 @@ class Sqlite(Database):
         try:
             if not os.path.exists(self.name):  # closing a file that SQLite has open would drop its locks
                 os.close(os.open(self.name, os.O_CREAT | os.O_WRONLY, 0o600))
+            elif (mode := os.stat(self.name).st_mode) & 0o007:  # a copy, and it holds environments
+                with suppress(PermissionError):
+                    os.chmod(self.name, mode & 0o770)
             driver = sqlite3.connect(self.name, isolation_level=None, cached_statements=512)
         except (OSError, sqlite3.Error) as error:
             raise self.explain(error) from error
