@@ -1,6 +1,7 @@
 """The keeper's side of the cgroup files, against a plain folder laid out as the kernel's is."""
 
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -30,6 +31,12 @@ def test_the_keeper_steps_aside_and_limits_each_job(service):
     for own, kills, shortage in ((1, 0, None), (1, 2, cgroups.Shortage.JOB), (0, 1, cgroups.Shortage.HOST)):
         (service / "job-1.1" / "memory.events").write_text(f"max 9\noom {own}\noom_kill {kills}\n")
         assert job.shortage() is shortage
+
+
+def test_a_job_whose_cgroup_someone_has_removed_still_gets_its_result(service):
+    job = cgroups.Cgroups().limit("job-1.1", 3)
+    shutil.rmtree(service / "job-1.1")
+    assert (job.pids(), job.shortage()) == ([], None)
 
 
 def test_a_second_keeper_uses_the_cgroup_that_the_first_took_over(service, tmp_path):

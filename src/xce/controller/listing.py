@@ -123,9 +123,7 @@ async def _page(cluster: Cluster, selection: Selection) -> tuple[list[Listed], i
     ]
     arrays = list({submission.id for _, submission, described in live if described is None})
     of_arrays = await journal.scan(lookups.find_descriptions, arrays) if arrays else {}
-    page = [
-        Listed(job, submission, described or of_arrays[submission.id]) for job, submission, described in live
-    ]
+    page = [Listed(job, each, described or of_arrays[each.id]) for job, each, described in live]
     return page, rows[-1][0] if len(rows) == selection.limit else 0
 
 
@@ -378,10 +376,8 @@ async def list_hosts(cluster: Cluster, peer: Peer, request: requests.ListHosts) 
 
 
 async def list_queues(cluster: Cluster, peer: Peer, request: requests.ListQueues) -> QueueList:
-    jobs = cluster.jobs
-    return QueueList(
-        cluster.config, dict(jobs.unfinished - jobs.running), dict(+jobs.running), dict(+jobs.used_slots)
-    )
+    jobs, pending = cluster.jobs, cluster.jobs.unfinished - cluster.jobs.running
+    return QueueList(cluster.config, dict(pending), dict(+jobs.running), dict(+jobs.used_slots))
 
 
 async def get_status(cluster: Cluster, peer: Peer, request: requests.GetStatus) -> requests.Status:

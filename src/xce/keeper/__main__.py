@@ -64,12 +64,15 @@ class Keeper:
     async def serve(self, listener: socket.socket) -> None:
         self._look_for_shutdown()
         self._loop.add_signal_handler(signal.SIGQUIT, self._stop_all, ABANDONED)
-        await asyncio.start_unix_server(self._accept, sock=listener)
-        while True:
-            await asyncio.sleep(self._settings.usage_interval_s)
-            samples = self._runner.sample()
-            if samples and self._worker and not self._worker.writer.transport.get_write_buffer_size():
-                self._worker.send(Report(samples=samples))
+        self._sample()
+        await (await asyncio.start_unix_server(self._accept, sock=listener)).serve_forever()
+
+    def _sample(self) -> None:
+        """This is a callback, so that a fault in it is only logged, and does not end the keeper."""
+        self._loop.call_later(self._settings.usage_interval_s, self._sample)
+        samples = self._runner.sample()
+        if samples and self._worker and not self._worker.writer.transport.get_write_buffer_size():
+            self._worker.send(Report(samples=samples))
 
     def _look_for_shutdown(self) -> None:
         self._loop.call_later(_LOOK_S, self._look_for_shutdown)

@@ -45,8 +45,8 @@ class JobCgroup:
 
     def shortage(self) -> Shortage | None:
         """`oom` counts the times that this cgroup met its own limit, and `oom_kill` kills for any cause."""
-        counts = dict(line.split() for line in (self._folder / "memory.events").read_text().splitlines())
-        if counts["oom_kill"] == "0":
+        counts = dict(line.split() for line in _read(self._folder / "memory.events").splitlines())
+        if counts.get("oom_kill", "0") == "0":
             return None
         return Shortage.HOST if counts["oom"] == "0" else Shortage.JOB
 
@@ -87,6 +87,10 @@ def _move(pid: int, folder: Path) -> None:
 
 
 def _pids(folder: Path) -> list[int]:
-    with suppress(FileNotFoundError):  # someone has removed it, which takes an empty one
-        return [int(pid) for pid in (folder / "cgroup.procs").read_text().split()]
-    return []
+    return [int(pid) for pid in _read(folder / "cgroup.procs").split()]
+
+
+def _read(file: Path) -> str:
+    with suppress(FileNotFoundError):  # someone has removed its cgroup, which takes an empty one
+        return file.read_text()
+    return ""
