@@ -17,7 +17,7 @@ def run(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "complaint"),
-    [("ada", "nothing was revoked: no cluster"), ("bob", "no such")],
+    [("ada", "nothing was revoked: no controller"), ("bob", "no such")],
 )
 def test_a_revocation_that_would_not_count_is_refused_and_not_listed(run, name, complaint):
     run("init head")

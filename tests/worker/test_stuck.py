@@ -25,7 +25,7 @@ def test_a_file_system_that_hangs_holds_up_only_its_own_jobs(tmp_path, place):
     with LiveCluster(tmp_path) as cluster:
         cluster.start_controller()
         cluster.start_scheduler()
-        cluster.start_worker("node1", "--slots=6", prefix=mounting(HANG, hung))
+        cluster.start_worker("node1", "--slots=6", "--usage-interval=0.1s", prefix=mounting(HANG, hung))
         cluster.wait_ready()
         earlier, _ = cluster.start_waiting()
         limited = cluster.submit("true", limit_ns=2 * 10**9, **fields)
@@ -35,6 +35,7 @@ def test_a_file_system_that_hangs_holds_up_only_its_own_jobs(tmp_path, place):
         cluster.wait(earlier, later)
         assert {job.state for job in cluster.request(ListJobs((earlier, later))).jobs} == {"done"}
         assert cluster.wait(limited).state == "timeout"
+        assert cluster.job(limited).mem_mib == 0  # it never began, and had only the keeper's
         assert [cluster.job(job).state for job in stuck] == ["running"] * 2
 
         cluster.cancel(*stuck)

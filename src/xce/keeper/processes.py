@@ -23,6 +23,7 @@ from xce.wire.steps import STEP_CLIENT
 
 OWN_TAGS = 2  # a keeper's first are for itself and its scribes, and the rest for jobs
 
+_PF_FORKNOEXEC = 0x40
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _RLIMIT_LOCKS = 10
@@ -61,8 +62,9 @@ def of_jobs(tags: range) -> set[int]:
 
 def _is_own(pid: int, first_tags: int) -> bool:
     """A worker of the first release gave these tags to jobs. A process that is ending has no command."""
-    tag, command = tag_of(pid), _read(f"/proc/{pid}/cmdline")
-    return tag != 0 and tag % _TAGS_A_KEEPER < first_tags and (b"xce.keeper" in command or not command)
+    if not (tag := tag_of(pid)) or tag % _TAGS_A_KEEPER >= first_tags:
+        return False
+    return b"xce.keeper" in (command := _read(f"/proc/{pid}/cmdline")) or not command
 
 
 def hand_down(tag: int) -> None:
@@ -82,6 +84,12 @@ def id_of(kind: Callable[[int], int], pid: int) -> int:
         return kind(pid)
     except OSError:
         return -1
+
+
+def has_executed(pid: int) -> bool:
+    """Say whether a process has begun a program of its own. Until then, its memory is its parent's."""
+    fields = _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+    return bool(fields) and not int(fields[6]) & _PF_FORKNOEXEC
 
 
 def children_of_thread(thread_id: int) -> set[int]:

@@ -196,7 +196,8 @@ class Runner:
         self._adopt()
         samples = []
         for run in self.runs.values():
-            cpu_ns, mem_mib = processes.measure(self._processes(run))
+            pids, first = self._processes(run), self.children.pids_of(run.child)
+            cpu_ns, mem_mib = processes.measure(pids - first | set(filter(processes.has_executed, first)))
             run.peak_mib = max(run.peak_mib, mem_mib)
             samples.append(Sample(*run.attempt, run.cpu_ns + cpu_ns, mem_mib))
         return samples
