@@ -38,6 +38,7 @@ COMPILED = [
     "core/preemption.py",
     "core/projects.py",
     "core/queries.py",
+    "core/rooms.py",
     "core/saving.py",
     "core/session.py",
     "core/slurm_backfill.py",

@@ -17,8 +17,8 @@ from xce.core.ledger import Ledger
 from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import Backfill, Config
 from xce.core.model.specs import NEVER
-from xce.core.occupancy import Window
 from xce.core.placement import Placement
+from xce.core.rooms import Window
 from xce.core.timeline import FAR, Span, end_of
 
 
@@ -121,7 +121,7 @@ class Backfiller:
             _demand(job), timeline.now_ns, end_of(timeline.now_ns, job.plan_ns), vacating
         )
         if self.strict and self.blocked:
-            window = window or Window(0, 0, timeline.now)
+            window = window or timeline.now.window()
             window.barred |= self._kept
         return window
 

@@ -37,14 +37,9 @@ class Classes:
     def of(self, spec: JobSpec, queue: str) -> JobClass:
         terms = self.policy.terms(spec, queue)
         too_long = terms.max_time_ns != NEVER and spec.limit_ns > terms.max_time_ns
-        key = (
-            terms,
-            spec.slots,
-            spec.resreq,
-            spec.array_id if spec.throttle or self.policy.as_slurm else 0,
-            spec.throttle,
-            too_long,
-        )
+        throttle = spec.throttle
+        array_id = spec.array_id if throttle or self.policy.as_slurm else 0
+        key = (terms, spec.slots, spec.resreq, array_id, throttle, too_long)
         job_class = self.by_key.get(key)
         if job_class is None:
             job_class = self.by_key[key] = self._create(spec, terms, too_long)
@@ -75,15 +70,8 @@ class Classes:
         return limit_reason(limits) if shape.queue.open else shape.queue.window_closed
 
     def _create(self, spec: JobSpec, terms: Terms, too_long: bool) -> JobClass:
-        key = (
-            terms.queue.name,
-            terms.qos.name,
-            terms.user,
-            terms.most,
-            *terms.closures,
-            spec.slots,
-            spec.resreq,
-        )
+        names = (terms.queue.name, terms.qos.name, terms.user)
+        key = (names, terms.most, *terms.closures, spec.slots, spec.resreq)
         known = self._demands.get(key)
         demand, invalid_reason = self._demands[key] = known or self._demand(spec, terms)
         limits = self.limits.of(spec, terms, demand)

@@ -189,8 +189,7 @@ class Core:
 
     def _change_state(self, event: JobStateChange) -> None:
         ledger = self.ledger
-        job = ledger.jobs.get(event.job_id)
-        state = event.state
+        job, state = ledger.jobs.get(event.job_id), event.state
         if state is PENDING:
             if job is not None and job.allocation is not None and job.phase == RUNNING:
                 ledger.restart_age(job)

@@ -179,9 +179,7 @@ class Job:
         self.picker_data: object = None
         self.job_class = job_class
         self.phase = GATED
-        self.parents: dict[int, bool | None] | None = (
-            None  # those it waits for, and whether each must succeed
-        )
+        self.parents: dict[int, bool | None] | None = None  # that it waits for; whether each must succeed
         self.twins: list[Job] | None = None  # with itself, in the order of its queues
         self.offered_session = -1
         self.allocation: Allocation | None = None

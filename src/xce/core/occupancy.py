@@ -14,109 +14,12 @@ from typing import Final
 from xce.core.demand import A_SLOT, LAST_NAME, NAME_BITS, Demand, Offer, preference
 from xce.core.endings import insert
 from xce.core.gpus import Cards
-from xce.core.hosts import Amounts, Host, Hosts, HostSet, Need, bits_of, without
-from xce.core.placement import Part, Placement, empty_placement
+from xce.core.hosts import Host, Hosts, HostSet, bits_of, without
+from xce.core.placement import Placement, empty_placement
+from xce.core.rooms import Room, Window
 
 _LOOSE: Final = 64  # a list of up to so many rooms for each change is quicker to search than to keep in order
 _REMEMBERED: Final = 1024  # ends of jobs, for which refusals are kept
-
-
-class Spare(Amounts):
-    """What a host has left at the moment when a reservation begins on it."""
-
-    def __init__(self, at_ns: int, left: Amounts, earlier: Spare | None) -> None:
-        self.at_ns: Final = at_ns
-        self.earlier = earlier
-        self.copy_from(left)
-
-
-class Room(Amounts):
-    """What is left of a host, or of the shared resources, by the jobs that hold only a part."""
-
-    def __init__(self, host: Host) -> None:
-        self.host: Final = host
-        self.bit: Final = host.bit  # these two are here so that a walk need not touch the host
-        self.full_key: Final = preference(host.rank, 0, host.bit)
-        self.jobs = 0
-        self.spare: Spare | None = None  # the latest; only the timeline's cursor has any
-        self.changed = False
-        self.unfiled = False
-        self.available = host.available()  # the rest are as last filed
-        self.covered = False  # another job holds the whole host, as a victim does under a claim
-        self.in_part = False
-        self.key = 0  # its preference; 0: it is not listed
-        self.owed = 0  # slots that are taken beyond what it has to give
-        self.copy_from(host.total)
-
-    def leave_spare(self, at_ns: int, part: Part, needs: list[Need]) -> None:
-        """Note what a reservation that begins at this moment leaves of the room."""
-        later, earlier = None, self.spare
-        while earlier is not None and earlier.at_ns > at_ns:
-            later, earlier = earlier, earlier.earlier
-        spare, part.has_spare = Spare(at_ns, self, earlier), True
-        spare.add(part.slots, needs, part.cards, -1)
-        if later is None:
-            self.spare = spare
-        else:
-            later.earlier = spare
-
-    def change_spares(self, start_ns: int, end_ns: int, part: Part, needs: list[Need], sign: int) -> None:
-        later, spare = None, self.spare
-        while spare is not None and spare.at_ns > start_ns:
-            if spare.at_ns < end_ns:
-                spare.add(part.slots, needs, part.cards, sign)
-            later, spare = spare, spare.earlier
-        if sign > 0 and spare is not None and part.has_spare:
-            if later is None:
-                self.spare = spare.earlier
-            else:
-                later.earlier = spare.earlier
-
-
-class Window:
-    """What a job must leave to others between its start and its end.
-
-    What is free falls only where a reservation begins, so those are the only moments that matter.
-    """
-
-    def __init__(self, start_ns: int, end_ns: int, cursor: Occupancy) -> None:
-        self.start_ns: Final = start_ns
-        self.end_ns: Final = end_ns
-        self.cursor: Final = cursor
-        self.barred = 0  # hosts that it cannot have at all
-        self.touched = 0  # hosts that have spares in it, even if they are idle at its start
-        self._barred_bytes = b""
-
-    def bars(self, bit: int) -> bool:
-        if len(self._barred_bytes) == 0 and self.barred:  # a bit of a long integer is slow to test
-            self._barred_bytes = self.barred.to_bytes(len(self.cursor.rooms) // 8 + 1, "little")
-        return len(self._barred_bytes) > 0 and self._barred_bytes[bit >> 3] >> (bit & 7) & 1 == 1
-
-    def usable(self, demand: Demand, room: Room, usable: int) -> int:
-        """Return how much is left of `usable` slots of one of the cursor's rooms, unless it is barred."""
-        spare = room.spare
-        while usable and spare is not None and spare.at_ns > self.start_ns:
-            if spare.at_ns < self.end_ns:
-                usable = 0 if demand.exclusive else min(usable, demand.usable_of(spare))
-            spare = spare.earlier
-        return usable
-
-    def cards(self, bit: int, free: Cards) -> Cards:
-        """Return what is left of each GPU throughout."""
-        spare = self.cursor.rooms[bit].spare
-        while spare is not None and spare.at_ns > self.start_ns:
-            if spare.at_ns < self.end_ns and spare.cards is not None:
-                free = free.least(spare.cards)
-            spare = spare.earlier
-        return free
-
-    def lacks_shared(self, demand: Demand) -> bool:
-        spare = self.cursor.shared.spare
-        while spare is not None and spare.at_ns > self.start_ns:
-            if spare.at_ns < self.end_ns and spare.lacks(demand.shared_needs, 0):
-                return True
-            spare = spare.earlier
-        return False
 
 
 class Occupancy:
@@ -191,6 +94,10 @@ class Occupancy:
                 copy._copy_room(copy.rooms[room.bit], room)
         copy._copy_totals(self)
         return copy
+
+    def window(self, start_ns: int = 0, end_ns: int = 0) -> Window:
+        """Return one that bars nothing yet."""
+        return Window(start_ns, end_ns, self.rooms, self.shared)
 
     def idle(self) -> int:
         self._file()
@@ -346,7 +253,7 @@ class Occupancy:
             return _usable(room, demand)
         if window.bars(room.bit):
             return 0
-        usable = window.usable(demand, room if self._follows else window.cursor.rooms[room.bit], room.slots)
+        usable = window.usable(demand, room if self._follows else window.rooms[room.bit], room.slots)
         usable = 0 if usable <= 0 else min(usable, _usable(room, demand))
         return usable if demand.gpus is None else self._with_cards(demand, room.bit, window, usable)
 
@@ -364,7 +271,7 @@ class Occupancy:
             hosts = alike.hosts & idle
             if hosts and window is not None and window.touched:
                 for bit in bits_of(hosts & window.touched):
-                    usable = window.usable(demand, window.cursor.rooms[bit], alike.usable)
+                    usable = window.usable(demand, window.rooms[bit], alike.usable)
                     if usable := self._with_cards(demand, bit, window, usable):
                         offers.append(Offer(1 << bit, alike.slots, usable, alike.key))
                 hosts = without(hosts, window.touched)

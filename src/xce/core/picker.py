@@ -157,7 +157,8 @@ class Cluster:
         """Return a number that changes with the hosts."""
         raise NotImplementedError
 
-    def _most_free_slots(self) -> int:
+    def _passes_over(self, job: Job) -> bool:
+        """Say whether a job can neither start nor get a reservation in the rest of this session."""
         raise NotImplementedError
 
 

@@ -177,9 +177,7 @@ class UnevenPlacement(Placement):
 
     def __init__(self, demand: Demand) -> None:
         super().__init__(demand)
-        self._kept: Final[
-            list[tuple[int, int, int]]
-        ] = []  # usable slots, bit, and all its slots if it is idle
+        self._kept: Final[list[tuple[int, int, int]]] = []  # usable slots, bit, and all slots if it is idle
         self._usable = 0
 
     def offer(self, bit: int, usable: int) -> None:

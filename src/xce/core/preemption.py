@@ -16,8 +16,8 @@ from xce.core.demand import Demand
 from xce.core.hosts import bits_of, without
 from xce.core.jobs import Allocation
 from xce.core.ledger import Ledger, may_preempt
-from xce.core.occupancy import Window
 from xce.core.placement import Placement
+from xce.core.rooms import Window
 from xce.text.units import SECOND_NS
 
 _SHARED: Final = -1  # in place of a host's bit

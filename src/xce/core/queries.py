@@ -23,7 +23,6 @@ from xce.core.model.answers import (
 from xce.core.model.config import Config, Reservation
 from xce.core.model.reasons import Cause, Reason, reason
 from xce.core.model.specs import NEVER, WHOLE, JobSpec
-from xce.core.occupancy import Window
 from xce.core.placement import held_in_all
 from xce.core.timeline import end_of
 from xce.errors import InputError
@@ -227,7 +226,7 @@ def _ready_reason(core: Core, job: Job) -> Reason:
         return why
     if beyond := _beyond_minutes(job_class, job.limit_ns):
         return beyond
-    window = Window(0, 0, now)
+    window = now.window()
     window.barred = demand.closed(core.now_ns, end_of(core.now_ns, job.limit_ns))
     placement = now.place(demand, window) if window.barred or job_class.late_limits else None
     held = None if placement is None else held_in_all(demand, placement.grants(core.hosts, name_gpus=False))

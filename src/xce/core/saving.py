@@ -27,17 +27,18 @@ def save(ledger: Ledger) -> tuple[tuple[JobSpec, ...], tuple[RunningJob, ...], L
             if job.phase == READY and job_class.reported is not None and job_class.id not in reported:
                 reported.add(job_class.id)
                 notes.reported.append((twin.id, job_class.reported))
-    running = []
     for position, allocation in enumerate(ledger.allocations()):
         if allocation.job.phase == CLAIMING:
             notes.claims.append((position, replace(_record(allocation), shares=tuple(allocation.grants))))
-        else:
-            running.append(_record(allocation))
         if allocation.charge != ledger.charge(allocation):
             notes.charges[allocation.job.job_id] = allocation.charge
         if allocation.next_spec is not None:
             notes.next_specs.append(allocation.next_spec)
-    return tuple(specs), tuple(running), notes
+    return tuple(specs), running_jobs(ledger), notes
+
+
+def running_jobs(ledger: Ledger) -> tuple[RunningJob, ...]:
+    return tuple([_record(each) for each in ledger.allocations() if each.job.phase != CLAIMING])
 
 
 def load(ledger: Ledger, specs: Sequence[JobSpec], running: Sequence[RunningJob], notes: LedgerNotes) -> None:

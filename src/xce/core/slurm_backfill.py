@@ -21,9 +21,10 @@ from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import Config
 from xce.core.model.specs import NEVER
 from xce.core.neighbours import Vacancy, choose
-from xce.core.occupancy import Occupancy, Window
+from xce.core.occupancy import Occupancy
 from xce.core.outlook import Outlook
 from xce.core.placement import Placement
+from xce.core.rooms import Window
 from xce.core.timeline import end_of
 
 _QUEUE: Final = 0  # kinds of depth; 2 is a user in a queue
@@ -128,7 +129,7 @@ class SlurmBackfiller(Backfiller):
 
     def window(self, job: Job, vacating: bool = False) -> Window | None:
         timeline = self.ledger.timeline
-        window, end_ns = Window(0, 0, timeline.now), end_of(timeline.now_ns, job.plan_ns)
+        window, end_ns = timeline.now.window(), end_of(timeline.now_ns, job.plan_ns)
         window.barred = job.job_class.shape.demand.closed(timeline.now_ns, end_ns)
         if self._testing:
             booked = [each.bit for each in self._vacancies if each.booked_ns <= min(end_ns, NEVER - 1)]

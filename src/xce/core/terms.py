@@ -76,9 +76,7 @@ class Policy:
             queue.number = number
         self.qos: Final = {qos.name: qos for qos in config.qos}
         self.by_qos: Final = any(qos.preempts for qos in config.qos)  # else queues preempt, if any do
-        self.as_slurm: Final = (
-            config.backfill is Backfill.SLURM
-        )  # each array is a shape, and victims go by size
+        self.as_slurm: Final = config.backfill is Backfill.SLURM  # an array is a shape; victims go by size
         self._default_queue: Final = queues[0]
         self._tree: Final = ProjectTree(config)
         self._open_projects: Final = config.open_projects

@@ -21,9 +21,10 @@ from xce.core.demand import Demand
 from xce.core.endings import Ending, add_among, place_among
 from xce.core.hosts import Hosts, HostSet
 from xce.core.model.specs import NEVER
-from xce.core.occupancy import Occupancy, Room, Window
+from xce.core.occupancy import Occupancy
 from xce.core.placement import Part, Placement
 from xce.core.resreq import Resreq
+from xce.core.rooms import Room, Window
 
 FAR: Final = NEVER - (1 << 40)  # jobs with no limit are planned to end from here on
 _NO_SLOTS: Final = Part(0, 0, 0, 0)  # of the shared resources
@@ -182,14 +183,14 @@ class Timeline:
         while at >= 0 and self._starts[at].at_ns > start_ns:
             placement = self._starts[at].placement
             if self._starts[at].at_ns < end_ns:
-                window = window or Window(start_ns, end_ns, self._seek(self._passed))
+                window = window or self._seek(self._passed).window(start_ns, end_ns)
                 if placement.filled:
                     window.barred = window.barred | placement.filled if window.barred else placement.filled
                 if vacating or placement.opened != placement.whole:
                     window.touched |= placement.hosts() if vacating else placement.opened
             at -= 1
         if demand.closures and (closed := demand.closed(start_ns, end_ns)):
-            window = window or Window(0, 0, self.now)
+            window = window or self.now.window()
             window.barred |= closed
         return window
 

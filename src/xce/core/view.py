@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Final
 
 from xce.core.backfill import Backfiller
+from xce.core.jobs import Job
 from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import RESOURCES
 from xce.core.picker import Cluster, JobView, view_of
@@ -48,6 +49,8 @@ class ClusterView(Cluster):
     def _version(self) -> int:
         return self._ledger.hosts.layout
 
-    def _most_free_slots(self) -> int:
-        now = self._ledger.timeline.now
-        return now.net_slots() + now.slack()
+    def _passes_over(self, job: Job) -> bool:
+        shape = job.job_class.shape
+        if len(shape.preempts) > 0 or not self._backfill.is_full():
+            return False
+        return not self._ledger.timeline.now.has_room(shape.demand) or self._backfill.place(job) is None

@@ -8,13 +8,14 @@ is short enough to backfill" takes logarithmic time. The queues are listed by th
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import inf
 from typing import Any, Final, TypeVar
 
 from xce.core.endings import insert
 from xce.core.jobs import ANY_LIMIT, JobClass, Shape
 from xce.core.picker import JobView
 
-_WHOLE: Final = 1 << 60
+_WHOLE: Final = 2.0**53
 _FEW: Final = 256  # queues that are quicker to list one by one than together
 
 
@@ -33,8 +34,8 @@ class Entry(Ordered):
         self.rank: Final = queue.rank
         self.key: Final = key
         self.numbered: Final = isinstance(key, int)
-        self.number: Final = _in_a_word(key) if self.numbered else 0
-        self.whole: Final = self.numbered and -_WHOLE < self.number < _WHOLE  # its number is its key
+        self.number: Final = _rounded(key) if self.numbered else inf
+        self.whole: Final = -_WHOLE < self.number < _WHOLE  # nothing was rounded off
         self.priority: Final = job.priority
         self.since_ns: Final = since_ns
         self.id: Final = job.id
@@ -312,14 +313,12 @@ def _is_answered(queue: ClassQueue) -> bool:
     return bound_ns == 0 or queue.root is None or queue.root.shortest_ns >= bound_ns
 
 
-def _in_a_word(key: int) -> int:
-    """Return a number that is quick to compare and never falls as the key rises: it, or its first bits."""
-    if -_WHOLE < key < _WHOLE:
-        return key
-    size = abs(key)
-    bits = size.bit_length()
-    number = _WHOLE + (bits << 40 | size >> (bits - 40) if bits < 1 << 20 else _WHOLE)
-    return number if key > 0 else -number
+def _rounded(key: int) -> float:
+    """Return what is quicker to compare than a long integer. It keeps the order, and ties decide nothing."""
+    try:
+        return float(key)
+    except OverflowError:
+        return inf if key > 0 else -inf
 
 
 def _scramble(number: int) -> int:

@@ -11,13 +11,12 @@ from heapq import heappop, heappush
 from typing import Any, Final, cast
 
 from xce.core.jobs import ANY_LIMIT
-from xce.core.model.config import Config
 from xce.core.model.specs import JobState
 from xce.core.picker import Context, JobView, Picker, Scene
 from xce.pickers.index import Entry, JobIndex, Shapes, add_in_order, failed_bound_ns
 from xce.pickers.keyed import exact
 
-_LEAST_LEAD_BITS: Final = 37  # a bound looks ahead to a multiple of 2 ** 37 ns of waiting, about two minutes
+_LEAST_LEAD_BITS: Final = 40  # a bound looks ahead to a multiple of 2 ** 40 ns of waiting, or 18 minutes
 
 
 class BoundedPicker(Picker):
@@ -102,34 +101,20 @@ class TimedKeyPicker(BoundedPicker):
     def __init__(self, key: Callable[[JobView, int], Any]) -> None:
         super().__init__(JobIndex())
         self._key: Final = key
-        self._due: list[tuple[int, int, JobView]] = []  # a heap, by when a job's bound lapses
-        self._turns = 0
-        self._preempts = False
-
-    def on_config(self, config: Config) -> None:
-        self._preempts = any(each.preempts for each in config.queues) or any(
-            each.preempts for each in config.qos
-        )
-        self._due = []
+        self._due: Final[list[int]] = []  # a heap of the times at which bounds lapse
+        self._lapses: Final[dict[int, list[Lapse]]] = {}  # by those
 
     def on_job_push(self, job: JobView) -> None:
         if not job.running:
             self._shapes.count(job, 1)
-            self._expect(job, 0)
+            self._expect(Lapse(job, None), 0)
 
     def begin_session(self) -> None:
         now_ns = self._scene.now_ns
-        while self._due and self._due[0][0] <= now_ns:
-            _, turn, job = heappop(self._due)
-            if job.picker_data is not None and cast(Lapse, job.picker_data).turn == turn:
-                self._forget(job)
-                waited_ns = max(now_ns - job.submit_ns, 0)
-                bits = max(waited_ns.bit_length() - 2, _LEAST_LEAD_BITS)
-                until_ns = job.submit_ns + ((waited_ns >> bits) + 1 << bits)
-                bound = self._bounds.insert(
-                    job, exact(self._key(job, until_ns)), job.estimate_ns, job.submit_ns
-                )
-                self._expect(job, until_ns).bound = bound
+        while self._due and self._due[0] <= now_ns:
+            for lapse in self._lapses.pop(heappop(self._due)):
+                if lapse.job.picker_data is lapse:
+                    self._renew(lapse.job, now_ns)
         super().begin_session()
 
     def key_of(self, job: JobView) -> object:
@@ -139,9 +124,9 @@ class TimedKeyPicker(BoundedPicker):
         return f"jobs in order: {sum(self._shapes.waiting.values())}"
 
     def _open(self, entry: Entry, bound_ns: int) -> bool:
-        job, cluster = entry.job, self._scene.cluster
-        if not self._preempts and job.slots > cluster._most_free_slots() and cluster.backfilling():
-            return True  # it can neither start nor get a reservation, wherever it goes
+        job = entry.job
+        if not (self._ready or self._bounds.peek()) or self._scene.cluster._passes_over(job._job):
+            return True  # it has no rival, or its place makes no difference
         key = exact(self._key(job, self._scene.now_ns))
         if key < entry.key:
             raise ValueError(
@@ -150,11 +135,21 @@ class TimedKeyPicker(BoundedPicker):
         self._make_ready(Entry(job, key, entry.limit_ns, entry.queue, entry.since_ns))
         return False
 
-    def _expect(self, job: JobView, at_ns: int) -> Lapse:
-        self._turns += 1
-        job.picker_data = lapse = Lapse(self._turns)
-        heappush(self._due, (at_ns, self._turns, job))
-        return lapse
+    def _renew(self, job: JobView, now_ns: int) -> None:
+        self._forget(job)
+        waited_ns = max(now_ns - job.submit_ns, 0)
+        bits = max(waited_ns.bit_length() - 2, _LEAST_LEAD_BITS)
+        until_ns = job.submit_ns + ((waited_ns >> bits) + 1 << bits)
+        bound = self._bounds.insert(job, exact(self._key(job, until_ns)), job.estimate_ns, job.submit_ns)
+        self._expect(Lapse(job, bound), until_ns)
+
+    def _expect(self, lapse: Lapse, at_ns: int) -> None:
+        lapse.job.picker_data = lapse
+        if (others := self._lapses.get(at_ns)) is not None:
+            others.append(lapse)
+        else:
+            self._lapses[at_ns] = [lapse]
+            heappush(self._due, at_ns)
 
     def _forget(self, job: JobView) -> None:
         bound = cast(Lapse, job.picker_data).bound
@@ -164,8 +159,8 @@ class TimedKeyPicker(BoundedPicker):
 
 
 class Lapse:
-    """A job's place among those that are due, and its bound until then."""
+    """A job's bound, which lapses at some time. A new job has none yet."""
 
-    def __init__(self, turn: int) -> None:
-        self.turn: Final = turn
-        self.bound: Entry | None = None
+    def __init__(self, job: JobView, bound: Entry | None) -> None:
+        self.job: Final = job
+        self.bound: Final = bound

@@ -75,9 +75,7 @@ class SimulatedCluster:
         self.outcomes: Final[dict[int, JobState]] = {}  # of jobs that end, or have ended, other than DONE
         self.cancelled: Final[set[int]] = set()  # while they waited
         self.orphaned = 0  # how many of those the core cancelled, for a parent's failure
-        self.refused: Final[
-            dict[int, str]
-        ] = {}  # those of them that were turned away as they arrived, and why
+        self.refused: Final[dict[int, str]] = {}  # those that were turned away as they arrived, and why
         self.queues: Final[dict[int, str]] = {}  # where each job started that waited in several
         self.preempted_slot_ns = 0
         self.ended = 0
@@ -138,6 +136,15 @@ class SimulatedCluster:
         self.end_ns.extend([-1] * len(jobs))
         self.outcomes.update(outcomes)
 
+    def add_running(self, running: Sequence[RunningJob]) -> None:
+        """Let jobs go on that the core holds as running."""
+        for run in running:
+            self._start(run.job_id, run.start_ns, run.limit_ns, run.shares)
+            if run.queue:
+                self.queues[run.job_id] = run.queue
+            if run.preempted_by:
+                self.add_event(self.core.now_ns, JobStateChange(run.job_id, PENDING))
+
     def add_event(self, at_ns: int, event: Event) -> None:
         self._planned_count += 1
         heappush(self._planned, (at_ns, self._planned_count, event))
@@ -163,7 +170,7 @@ class SimulatedCluster:
             at_ns = min(at_ns, self._planned[0][0])
         if at_ns != NEVER and at_ns > self._busy_ns:
             self._busy_ns = at_ns
-        if self._windows_ns == NEVER or self.ended < len(self._rows):
+        if self._windows_ns == NEVER or self.core.ledger.jobs:
             wake_ns = min(self.core.next_wake_ns(), self._windows_ns)
             if wake_ns < at_ns and (wake_ns < self._busy_ns + IDLE_NS or self._is_awaited(wake_ns)):
                 at_ns = wake_ns
@@ -171,10 +178,9 @@ class SimulatedCluster:
 
     def _is_awaited(self, wake_ns: int) -> bool:
         """Say whether a begin time, or the end of a reservation, may yet let a job start by then."""
-        times = [spec.begin_ns for spec in self.jobs] + [
-            each.end_ns for each in self.core.config.reservations
-        ]
-        self._busy_ns = max(self._busy_ns, max(times, default=0))
+        times = [job.begin_ns for job in self.core.ledger.jobs.values()]
+        times += [each.end_ns for each in self.core.config.reservations]
+        self._busy_ns = max([self._busy_ns, *times])
         return wake_ns < self._busy_ns + IDLE_NS
 
     def take_events(self, now_ns: int) -> list[Event]:
@@ -251,24 +257,20 @@ class SimulatedCluster:
                 self._arrive(spec, row)
         self._arrivals = [row for row in self._arrivals if self.jobs[row].id not in held]
         self._find_next_arrival()
-        for run in snapshot.running:
-            self._start(run.job_id, run.start_ns, run.limit_ns, run.shares)
-            if run.queue:
-                self.queues[run.job_id] = run.queue
-            if run.preempted_by:
-                self.add_event(snapshot.now_ns, JobStateChange(run.job_id, PENDING))
+        self.add_running(snapshot.running)
 
     def _find_next_arrival(self) -> None:
         self._next_arrival_ns = self._arrival_ns[self._arrivals[-1]] if self._arrivals else NEVER
 
     def _arrive(self, spec: JobSpec, row: int) -> None:
-        self._rows[spec.id] = row
-        if spec.array_id:
-            self._arrays.setdefault(spec.array_id, []).append(spec.id)
+        job_id, array_id = spec.id, spec.array_id
+        self._rows[job_id] = row
+        if array_id:
+            self._arrays.setdefault(array_id, []).append(job_id)
         if self._gate is not None:
             self._gate.entered(spec)
         for watcher in self.watchers:
-            watcher.queued(spec.id)
+            watcher.queued(job_id)
 
     def _take_arrivals(self, now_ns: int, events: list[Event]) -> None:
         specs = []
@@ -350,8 +352,20 @@ class SimulatedCluster:
         if row >= 0 and self.start_ns[row] >= 0 and self.end_ns[row] < 0:
             add_among(self.runs, self._run(row, job_id, limit_ns, self._take_run(row).shares))
 
+    def _row(self, job_id: int) -> int:
+        """A job that only the core knows of, as in a forecast, gets its row now, and uses its whole limit."""
+        row = self._rows.get(job_id, -1)
+        if row < 0:
+            row = self._rows[job_id] = len(self.jobs)
+            self.jobs.append(JobSpec(job_id, 0))
+            self._arrival_ns.append(0)
+            self._run_ns.append(WHOLE_LIMIT)
+            self.start_ns.append(-1)
+            self.end_ns.append(-1)
+        return row
+
     def _start(self, job_id: int, start_ns: int, limit_ns: int, shares: Sequence[HostGrant]) -> None:
-        row = self._rows[job_id]
+        row = self._row(job_id)
         self.start_ns[row] = start_ns
         add_among(self.runs, self._run(row, job_id, limit_ns, shares))
         for watcher in self.watchers:
@@ -374,7 +388,7 @@ class SimulatedCluster:
 
     def _stop(self, job_id: int, state: JobState, now_ns: int) -> None:
         """End or preempt a job before its time."""
-        row = self._rows[job_id]
+        row = self._row(job_id)
         if self.start_ns[row] >= 0:
             if state is PENDING:
                 self.preempted_slot_ns += self.jobs[row].slots * max(now_ns - self.start_ns[row], 0)

@@ -11,8 +11,8 @@ from xce.core.model.decisions import Cancel, Dispatch
 from xce.core.model.events import JobsPush
 from xce.core.model.reasons import Cause
 from xce.core.model.specs import NEVER, JobSpec
-from xce.sim.cluster import WHOLE_LIMIT, SimulatedCluster
-from xce.workloads.workload import Workload
+from xce.core.saving import running_jobs
+from xce.sim.cluster import SimulatedCluster
 
 MAX_CPU_S = 2.5
 MAX_NAMED = 5
@@ -45,8 +45,8 @@ def try_out(core: Core, spec: JobSpec, now_ns: int) -> tuple[int, tuple[str, ...
 
 
 def _simulated(core: Core) -> SimulatedCluster:
-    snapshot, cluster = core.snapshot(), SimulatedCluster(core)
-    cluster.add_workload(Workload(list(snapshot.jobs), [WHOLE_LIMIT] * len(snapshot.jobs)), snapshot)
+    cluster = SimulatedCluster(core)
+    cluster.add_running(running_jobs(core.ledger))
     return cluster
 
 
