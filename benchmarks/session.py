@@ -13,6 +13,7 @@ from xce.core.model.decisions import Dispatch
 from xce.core.model.events import HostPush, JobsPush, JobStateChange
 from xce.core.model.specs import HostSpec, JobSpec, JobState
 from xce.plugins import load_registry
+from xce.scheduler.daemon import GC_THRESHOLDS
 from xce.sim.cluster import SimulatedCluster
 from xce.text.units import MINUTE_NS, SECOND_NS
 
@@ -144,6 +145,7 @@ def sharing():
 
 
 if __name__ == "__main__":
+    gc.set_threshold(*GC_THRESHOLDS)
     sharing()
     few, many = (100, 1000) if SMALL else (10_000, 1_000_000)
     shallow, deep = (session_ms(pending, 200, 50 if SMALL else 300) for pending in (few, many))

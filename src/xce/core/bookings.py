@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from xce.core.calendar import Turn
 from xce.core.demand import Demand
 from xce.core.hosts import Hosts, bits_of
@@ -70,8 +72,8 @@ class Plan:
         self._begun = 0  # of `by_start`
         self._over = 0  # of `_by_end`
         self._closed = 0
-        self._search = 0
-        self._slots = 0  # that the search counts on, of hosts that nothing bars
+        self._search: i64 = 0
+        self._slots: i64 = 0  # that the search counts on, of hosts that nothing bars
 
     def clear(self) -> None:
         if self.booked:
@@ -116,7 +118,7 @@ class Plan:
             at_ns = start_ns
         return None
 
-    def _count(self, prospect: Prospect, gained: int, before_ns: int) -> int:
+    def _count(self, prospect: Prospect, gained: i64, before_ns: int) -> i64:
         """Count further gains up to this time, until the slots are enough. Return how many are counted."""
         gains, wanted = prospect.gains, prospect.demand.slots
         while self._slots < wanted and gained < len(gains) and (gain := gains[gained]).end_ns <= before_ns:
@@ -192,11 +194,11 @@ class Plan:
             self._count_booking(booking, -1)
         return booking
 
-    def _count_booking(self, booking: Booking, change: int) -> None:
+    def _count_booking(self, booking: Booking, change: i64) -> None:
         for vacancy in booking.vacancies:
             self._change_bars(vacancy, change)
 
-    def _change_bars(self, vacancy: Vacancy, change: int) -> None:
+    def _change_bars(self, vacancy: Vacancy, change: i64) -> None:
         bars = vacancy.bars
         vacancy.bars = bars + change
         if vacancy.search == self._search and not (bars and bars + change):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 NAME_BITS: Final = 22  # the lowest bits of a preference, which stand for the host's name
 A_SLOT: Final = 1 << NAME_BITS  # what each free slot adds to one
 LAST_NAME: Final = A_SLOT - 1
+_NO_NEEDS: Final[list[Need]] = []
 
 
 def preference(rank: int, free_slots: int, bit: int) -> int:
@@ -103,15 +104,18 @@ class Demand:
         self.exclusive: Final = resreq.exclusive
         self.most: tuple[int, ...] = (NEVER,) * 3  # the slots, memory and GPUs that its limits allow
         self.asks: Final[list[Need]] = []  # what a host must have
-        self.shared_needs: Final[list[Need]] = []
+        shared_needs = []
         for usage in resreq.rusage:
             if usage.name in hosts.shared.others:
-                self.shared_needs.append(Need(usage.name, usage.amount * (slots if usage.per_slot else 1), 0))
+                shared_needs.append(Need(usage.name, usage.amount * (slots if usage.per_slot else 1), 0))
             elif usage.per_slot:
                 self.asks.append(Need(usage.name, 0, usage.amount))
             else:
                 self.asks.append(Need(usage.name, usage.amount, 0))
-        self.needs: Final = [] if self.exclusive else self.asks  # what is counted; all the slots say the rest
+        self.shared_needs: Final = shared_needs or _NO_NEEDS
+        self.needs: Final = (
+            _NO_NEEDS if self.exclusive else self.asks
+        )  # that are counted
         self.gpus: GpuNeed | None = None
         if self.amount("gpus", 1) or resreq.gpu_part or resreq.gpu_mem_mib:
             fixed = self.amount("gpus", 0)

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from xce.core.gpus import Cards
 from xce.core.model.specs import ONLY_USER, WHOLE, Gpu, HostSpec
 
@@ -215,7 +217,8 @@ class HostSet:
             return
         if self._flips == _FEW + 1:
             self._octets = bytearray(self._size // 8 + 1)
-        self._octets[bit >> 3] = self._octets[bit >> 3] ^ 1 << (bit & 7)  # `^=` would not compile as well
+        at = i64(bit)
+        self._octets[at >> 3] = self._octets[at >> 3] ^ 1 << (at & 7)  # `^=` would not compile as well
 
     def value(self) -> int:
         if self._flips > _FEW and self._size > _WORD:
@@ -258,5 +261,5 @@ def first_of(hosts: int, most: int) -> tuple[int, int]:
 
 
 _NONE: Final[dict[str, int]] = {}
-_FEW: Final = 12
+_FEW: Final = 4
 _WORD: Final = 60  # bits that fit a machine word when compiled

@@ -127,6 +127,7 @@ class JobClass:
         self.shape: Final = shape
         self.queue: Final = shape.queue
         self.default_time_ns: Final = terms.default_time_ns
+        self.unlimited: Final = not limits
         self.limits: Final = limits  # in the order in which they are named
         self.own_limits: Final = [limit for limit in limits if limit.rule.own or limit.late]
         self.late_limits: Final = [limit for limit in limits if limit.late]

@@ -7,6 +7,8 @@ Within a run it takes the fullest host that completes it, if it needs but one mo
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from xce.core.calendar import Turn
 from xce.core.demand import Demand, Offer
 from xce.core.hosts import Host
@@ -27,8 +29,8 @@ class Vacancy:
         self.size = 0
         self.idle = False
         self.tried: object = None  # the search that has set those
-        self.run_at = 0  # these four are of the run that it begins
-        self.run_hosts = 0
+        self.run_at: i64 = 0  # these four are of the run that it begins
+        self.run_hosts: i64 = 0
         self.run_usable = 0
         self.run_size = 0
 
@@ -36,10 +38,10 @@ class Vacancy:
         self.group = -1
         self.booked: Final[list[Turn]] = []
         self.booked_ns = NEVER  # when the first of those begins that is not over
-        self.bars = 0  # how many things keep it from jobs in the time that the plan looks at
+        self.bars: i64 = 0  # how many things keep it from jobs in the time that the plan looks at
         self.closed = 0  # 1 if one of them is an outage or an admin's reservation
-        self.search = 0  # the last to count on it, and for how many slots
-        self.counted = 0
+        self.search: i64 = 0  # the last to count on it, and for how many slots
+        self.counted: i64 = 0
         self.wanted = 0  # the slots that the job that is being decided could use
 
     def misfit(self, slots: int, hosts: int) -> int:

@@ -175,8 +175,8 @@ class Occupancy:
         if self.shortfall or (demand.shared_needs and self._lacks_shared(demand, window)):
             return None
         offers = self._idle_offers(demand, window)
-        rooms = self.listed
-        if demand.ordered or not self._in_order:
+        rooms, judged = self.listed, demand.ordered or not self._in_order
+        if judged:
             rooms = self._usable_rooms(demand, window, offers)
             if self.shortfall:
                 return None
@@ -190,7 +190,7 @@ class Occupancy:
                 at = _position(rooms, preference(room.host.rank, demand.small, LAST_NAME))
             else:
                 at += 1
-                if usable := self._usable_in(room, demand, window):
+                if usable := room.usable if judged else self._usable_in(room, demand, window):
                     placement.offer(room.bit, usable)
         self.shortfall = placement.missing
         if self.shortfall:
@@ -238,7 +238,7 @@ class Occupancy:
         for room in self.listed:
             if usable := self._usable_in(room, demand, window):
                 rooms.append(room)
-                missing, worst = missing - usable, max(worst, room.key)
+                room.usable, missing, worst = usable, missing - usable, max(worst, room.key)
         takes_all = missing >= 0 and demand.flexible and not (demand.ordered or demand.uneven_count)
         for offer in offers:
             missing -= offer.usable * offer.hosts.bit_count()

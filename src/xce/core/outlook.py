@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Final, TypeVar
 
+from mypy_extensions import i64
+
 from xce.core.demand import Demand
 from xce.core.endings import Ending, insert
 from xce.core.hosts import Amounts, Need, bits_of
@@ -41,6 +43,13 @@ class Step(HostEnding):
         self.needs: Final = needs
         self.free: Final = vacancy.host.total.copy()
 
+    def free_after(self, ending: Ending) -> Amounts:
+        """Return what its host has free at a later point."""
+        step = self
+        while step.later is not None and not step.later.after(ending):
+            step = step.later
+        return step.free
+
 
 class Stay(HostEnding):
     """A running job."""
@@ -49,6 +58,7 @@ class Stay(HostEnding):
         super().__init__(allocation.span.end_ns, allocation.span.job_id, steps[0].vacancy)
         self.turn: Final = allocation.turn
         self.steps: Final = steps
+        self.vacancies: Final = [step.vacancy for step in steps]
         self.wide: Final = len(steps) > 1
         self.next: Stay | None = None  # to end, on any host
 
@@ -60,7 +70,7 @@ class Stay(HostEnding):
         return NEVER if later is None else later.end_ns
 
     def groups(self) -> list[int]:
-        return sorted({step.vacancy.group for step in self.steps}) if self.wide else [self.vacancy.group]
+        return sorted({each.group for each in self.vacancies}) if self.wide else [self.vacancy.group]
 
 
 class Group:
@@ -100,7 +110,6 @@ class Track:
     def __init__(self, vacancy: Vacancy) -> None:
         self.vacancy: Final = vacancy
         self.steps: Final = [Step(_NOW.end_ns, 0, vacancy, Part(0, 0, 0, 0), [])]
-        self.reached = self.steps[0]  # by the search that is running
         self.stale = False  # their amounts are not worked out
         self.changed_at = -1  # its last place among the changes
 
@@ -115,12 +124,6 @@ class Track:
             step.free.copy_from(later.free)
             step.free.add(later.part.slots, later.needs, later.part.cards, -1)
             step.later, later = later, step
-
-    def free_after(self, ending: Ending) -> Amounts:
-        step = self.reached
-        while step.later is not None and not step.later.after(ending):
-            step = step.later
-        return step.free
 
 
 class Prospect:
@@ -158,14 +161,14 @@ class Prospect:
         while at < len(own):
             self.gains.pop(_position(self.gains, own.pop()))
 
-    def next_open(self, group: Group, at: int, way: int) -> int:
+    def next_open(self, group: Group, at: i64, way: i64) -> i64:
         """Return the place of the next job on a host that this demand may use, and that nothing bars."""
         by_bit, hosts = self.by_bit, group.hosts
         while 0 <= at < len(hosts):
             vacancy = hosts[at]
             if vacancy is None:
-                for step in group.stays[at].steps:
-                    if not step.vacancy.bars and by_bit[step.bit] is not None:
+                for each in group.stays[at].vacancies:
+                    if not each.bars and by_bit[each.bit] is not None:
                         return at
             elif not vacancy.bars and by_bit[vacancy.bit] is not None:
                 break
@@ -216,7 +219,7 @@ class Outlook:
         other hosts, do not count.
         """
         gains, demand = prospect.gains, prospect.demand
-        bits: list[int] = []
+        search = object()
         at = gained = slots = base_ns = 0
         last, batch_ns, self.start_ns = _NOW, _FIRST_BATCH_NS, now_ns
         while True:
@@ -224,12 +227,9 @@ class Outlook:
                 gained += 1
                 vacancy = gain.vacancy
                 if not vacancy.bars:
-                    if vacancy.tried is not bits:
-                        vacancy.tried, vacancy.usable = bits, 0
-                        bits.append(vacancy.bit)
-                    slots += gain.usable - vacancy.usable
-                    vacancy.usable, self._tracks[vacancy.bit].reached = gain.usable, gain.step
-            if slots >= demand.slots and (placement := self._choose(demand, bits, last)):
+                    slots += gain.usable - (vacancy.usable if vacancy.tried is search else 0)
+                    vacancy.tried, vacancy.usable = search, gain.usable
+            if slots >= demand.slots and (placement := self._choose(prospect, gained, last)):
                 return placement
             if gained == len(gains) or gains[gained].end_ns > before_ns:
                 return None
@@ -280,14 +280,17 @@ class Outlook:
             steps = self._change(step.bit).steps
             steps.pop(_position(steps, step))
 
-    def _choose(self, demand: Demand, bits: list[int], last: Ending) -> Placement | None:
-        vacancies = []
-        if len(bits) > 1:
-            bits.sort()
+    def _choose(self, prospect: Prospect, gained: int, last: Ending) -> Placement | None:
+        demand, gains, bits, vacancies = prospect.demand, prospect.gains, [], []
+        for at in range(gained):
+            gain = gains[at]
+            vacancy = gain.vacancy
+            if not vacancy.bars and gain.usable == vacancy.usable:  # the last gain of its host so far
+                vacancy.size, vacancy.idle = gain.step.free_after(last).room(demand.asks), False
+                bits.append(vacancy.bit)
+        bits.sort()
         for bit in reversed(bits):
-            track = self._tracks[bit]
-            track.vacancy.size, track.vacancy.idle = track.free_after(last).room(demand.asks), False
-            vacancies.append(track.vacancy)
+            vacancies.append(self._tracks[bit].vacancy)
         return choose(demand, vacancies)
 
     def _change(self, bit: int) -> Track:
@@ -297,8 +300,11 @@ class Outlook:
         return track
 
 
-def _first_after(stays: list[Stay], low: int, end_ns: int) -> int:
-    high = len(stays)
+def _first_after(stays: list[Stay], low: i64, end_ns: int) -> i64:
+    high = low + 1
+    while high < len(stays) and stays[high].end_ns <= end_ns:  # it is mostly near
+        low, high = high, high + 4 * (high - low)
+    high = min(high, len(stays))
     while low < high:
         middle = (low + high) >> 1
         if stays[middle].end_ns <= end_ns:

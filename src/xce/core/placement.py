@@ -24,7 +24,6 @@ class Part:
         self.whole: Final = whole
         self.count: Final = count
         self.cards: list[int] | None = None  # its thousandths of each GPU, if they are tracked one by one
-        self.has_spare = False  # it is reserved, and leaves slots of its host
 
 
 class Placement:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from xce.core.demand import Demand, preference
 from xce.core.gpus import Cards
 from xce.core.hosts import Amounts, Host, Need
-from xce.core.placement import Part
+from xce.core.placement import Part, Placement
 
 
 class Spare(Amounts):
     """What a host has left at the moment when a reservation begins on it."""
 
-    def __init__(self, at_ns: int, left: Amounts, earlier: Spare | None) -> None:
+    def __init__(self, at_ns: int, left: Amounts, earlier: Spare | None, by: Placement) -> None:
+        self.by: Final = by
         self.at_ns: Final = at_ns
         self.earlier = earlier
         self.copy_from(left)
@@ -28,6 +31,7 @@ class Room(Amounts):
         self.full_key: Final = preference(host.rank, 0, host.bit)
         self.jobs = 0
         self.spare: Spare | None = None  # the latest; only the timeline's cursor has any
+        self.usable = 0  # by the demand that is being placed
         self.changed = False
         self.unfiled = False
         self.available = host.available()  # the rest are as last filed
@@ -37,25 +41,27 @@ class Room(Amounts):
         self.owed = 0  # slots that are taken beyond what it has to give
         self.copy_from(host.total)
 
-    def leave_spare(self, at_ns: int, part: Part, needs: list[Need]) -> None:
+    def leave_spare(self, at_ns: int, by: Placement, part: Part, needs: list[Need]) -> None:
         """Note what a reservation that begins at this moment leaves of the room."""
         later, earlier = None, self.spare
         while earlier is not None and earlier.at_ns > at_ns:
             later, earlier = earlier, earlier.earlier
-        spare, part.has_spare = Spare(at_ns, self, earlier), True
+        spare = Spare(at_ns, self, earlier, by)
         spare.add(part.slots, needs, part.cards, -1)
         if later is None:
             self.spare = spare
         else:
             later.earlier = spare
 
-    def change_spares(self, start_ns: int, end_ns: int, part: Part, needs: list[Need], sign: int) -> None:
+    def change_spares(
+        self, start_ns: int, end_ns: int, by: Placement, part: Part, needs: list[Need], sign: int
+    ) -> None:
         later, spare = None, self.spare
         while spare is not None and spare.at_ns > start_ns:
             if spare.at_ns < end_ns:
                 spare.add(part.slots, needs, part.cards, sign)
             later, spare = spare, spare.earlier
-        if sign > 0 and spare is not None and part.has_spare:
+        if sign > 0 and spare is not None and spare.by is by:
             if later is None:
                 self.spare = spare.earlier
             else:
@@ -77,7 +83,7 @@ class Window:
         self.touched = 0  # hosts that have spares in it, even if they are idle at its start
         self._barred_bytes = b""
 
-    def bars(self, bit: int) -> bool:
+    def bars(self, bit: i64) -> bool:
         if len(self._barred_bytes) == 0 and self.barred:  # a bit of a long integer is slow to test
             self._barred_bytes = self.barred.to_bytes(len(self.rooms) // 8 + 1, "little")
         return len(self._barred_bytes) > 0 and self._barred_bytes[bit >> 3] >> (bit & 7) & 1 == 1

@@ -129,7 +129,7 @@ class Session:
             ledger.pickers.of(job).pended(job, ANY_LIMIT)
             return None
         shape = job_class.shape
-        if job_class.reported is BUSY and not job_class.limits and self._stays_busy(shape):
+        if job_class.reported is BUSY and job_class.unlimited and self._stays_busy(shape):
             job_class.fail(0)
             ledger.pickers.of(job).pended(job, 0)
             return None

@@ -11,6 +11,8 @@ from __future__ import annotations
 
 from typing import Final
 
+from mypy_extensions import i64
+
 from xce.core.backfill import Backfiller
 from xce.core.bookings import Booking, Plan, Tested
 from xce.core.demand import Demand
@@ -196,7 +198,8 @@ class SlurmBackfiller(Backfiller):
         among &= hosts.idle() if demand.exclusive else hosts.open()
         octets, small = among.to_bytes(len(rooms) // 8 + 1, "little"), demand.small
         for at in range(len(octets) - 1, -1, -1):
-            octet, bit = octets[at], at * 8 + 7
+            octet: i64 = octets[at]
+            bit: i64 = at * 8 + 7
             while octet:
                 if octet & 128 and (room := rooms[bit]).slots >= small:
                     vacancy = self._vacancies[bit]

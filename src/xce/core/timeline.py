@@ -28,7 +28,6 @@ from xce.core.rooms import Room, Window
 
 FAR: Final = NEVER - (1 << 40)  # jobs with no limit are planned to end from here on
 _NO_SLOTS: Final = Part(0, 0, 0, 0)  # of the shared resources
-_NO_SLOTS.has_spare = True
 
 
 class Lack:
@@ -374,13 +373,13 @@ class Timeline:
     def _change_spares(self, span: Span, sign: int) -> None:
         """Take a span from the spares that it crosses, or give the last reservation back, with its own."""
         if self._passed >= 0:
-            cursor, demand = self._seek(self._passed), span.placement.demand
-            for part in span.placement.parts:
+            cursor, by = self._seek(self._passed), span.placement
+            start_ns, end_ns = span.start_ns, span.end_ns
+            for part in by.parts:
                 if not part.whole:
-                    room = cursor.rooms[part.bit]
-                    room.change_spares(span.start_ns, span.end_ns, part, demand.needs, sign)
-            if demand.shared_needs and span.start_ns != NEVER:
-                cursor.shared.change_spares(span.start_ns, span.end_ns, _NO_SLOTS, demand.shared_needs, sign)
+                    cursor.rooms[part.bit].change_spares(start_ns, end_ns, by, part, by.demand.needs, sign)
+            if by.demand.shared_needs and start_ns != NEVER:
+                cursor.shared.change_spares(start_ns, end_ns, by, _NO_SLOTS, by.demand.shared_needs, sign)
 
     def _list_end(self, span: Span, at: int) -> None:
         span.ending.free_slots = self.net_slots(at) + span.placement.slots
@@ -395,12 +394,12 @@ class Timeline:
             if not part.whole and room.slots == part.slots:
                 filled.flip(part.bit)
             elif not part.whole:
-                room.leave_spare(span.start_ns, part, demand.needs)
+                room.leave_spare(span.start_ns, placement, part, demand.needs)
                 self._spared.append(room)
         placement.filled = placement.whole | filled.value()
         if demand.shared_needs:
             self._spared.append(cursor.shared)
-            cursor.shared.leave_spare(span.start_ns, _NO_SLOTS, demand.shared_needs)
+            cursor.shared.leave_spare(span.start_ns, placement, _NO_SLOTS, demand.shared_needs)
 
     def _seek(self, points: int) -> Occupancy:
         """Return the hosts as they are after so many points."""

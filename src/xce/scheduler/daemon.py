@@ -24,6 +24,7 @@ from xce.wire.route import Route
 
 STOPPING_PATIENCE_S: Final = 2.0  # with one call into a picker, once told to stop
 
+GC_THRESHOLDS = (50_000, 20, 100)  # a full collection walks every job, and the core makes few cycles
 log = logging.getLogger("xce.scheduler")
 
 
@@ -46,7 +47,7 @@ def serve(
         raise hung.error() from None
     route = Route(SCHEDULER, directory, credentials)
     folder = os.path.abspath(record_dir or directory.recordings)
-    gc.set_threshold(50_000, 20, 100)  # a full collection walks every job, and the core makes few cycles
+    gc.set_threshold(*GC_THRESHOLDS)
     with watchdog, Recordings(folder, registry, flight_recorder_mib << 20) as recordings:
         try:
             uvloop.run(_until_signalled(route, Driver(registry, recordings, watchdog), watchdog))
