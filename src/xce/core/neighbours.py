@@ -52,6 +52,9 @@ class Vacancy:
 
 def choose(demand: Demand, vacancies: list[Vacancy]) -> Placement | None:
     """Place a demand on these hosts. Those of one weight are in the order of their names."""
+    count = demand.uneven_count
+    if count and sum(sorted([vacancy.usable for vacancy in vacancies])[-count:]) < demand.slots:
+        return None
     runs: list[Vacancy] = []
     run = vacancies[0]
     for at, vacancy in enumerate(vacancies):

@@ -176,34 +176,39 @@ class UnevenPlacement(Placement):
 
     def __init__(self, demand: Demand) -> None:
         super().__init__(demand)
-        self._kept: Final[list[tuple[int, int, int]]] = []  # usable slots, bit, and all slots if it is idle
-        self._usable = 0
+        self._kept: Final[list[tuple[int, int]]] = []  # each host's bit, and all its slots if it is idle
+        self._usable: Final[list[int]] = []  # of each
+        self._least = 0  # of those, once they are as many as it needs
 
     def offer(self, bit: int, usable: int) -> None:
-        self._keep(usable, bit, 0)
+        if usable > self._least:
+            self._keep(usable, bit, 0)
 
     def offer_idle(self, offer: Offer, hosts: int) -> None:
         for bit in bits_of(first_of(hosts, self.demand.uneven_count)[0]):
-            if self.missing:
+            if self.missing and offer.usable > self._least:
                 self._keep(offer.usable, bit, offer.slots)
 
     def hosts_missing(self) -> int:
         return self.demand.uneven_count - len(self._kept)
 
     def _keep(self, usable: int, bit: int, host_slots: int) -> None:
-        kept, count, left = self._kept, self.demand.uneven_count, self.demand.slots
-        kept.append((usable, bit, host_slots))
-        self._usable += usable
-        if len(kept) > count:
-            self._usable -= kept.pop(min(range(count, -1, -1), key=lambda at: kept[at][0]))[0]
-        self.missing = max(left - self._usable, 1 if len(kept) < count else 0)
-        for at, (usable, bit, host_slots) in enumerate([] if self.missing else kept):
-            slots = min(usable, left - (count - at - 1) * self.demand.unit)
-            left -= slots
-            if host_slots:
-                self._open(1 << bit, 1, slots, host_slots)
-            else:
-                self.add(bit, slots)
+        kept, usables, left = self._kept, self._usable, self.demand.slots
+        if not self.hosts_missing():
+            at = len(usables) - 1 - usables[::-1].index(self._least)
+            del kept[at], usables[at]
+        kept.append((bit, host_slots))
+        usables.append(usable)
+        self._least = 0 if self.hosts_missing() else min(usables)
+        self.missing = max(left - sum(usables), 1 if self.hosts_missing() else 0)
+        if not self.missing:
+            for at, (bit, host_slots) in enumerate(kept):
+                slots = min(usables[at], left - (len(kept) - at - 1) * self.demand.unit)
+                left -= slots
+                if host_slots:
+                    self._open(1 << bit, 1, slots, host_slots)
+                else:
+                    self.add(bit, slots)
 
 
 def empty_placement(demand: Demand) -> Placement:
