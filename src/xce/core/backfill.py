@@ -76,6 +76,12 @@ class Backfiller:
         """Say whether a job that cannot start now would get no reservation, so that later ones pass it."""
         return len(self.blocked) >= self.depth and not self.strict
 
+    def passes_over(self, job: Job) -> bool:
+        """Say whether a job can neither start nor get a reservation in the rest of this session."""
+        if len(job.job_class.shape.preempts) > 0 or not self.is_full():
+            return False
+        return not self.ledger.timeline.now.has_room(_demand(job)) or self.place(job) is None
+
     def next_pass_ns(self) -> int:
         return self.last_pass_ns + self.interval_ns if self.owed else NEVER
 

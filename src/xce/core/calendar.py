@@ -50,6 +50,7 @@ class Calendar:
         self.spans: Final[dict[str, Spans]] = {}  # as drivers gave them
         self.windowed: list[str] = []  # the queues that have run windows
         self.closures: list[Closure] = []
+        self.last_end_ns = 0  # of any closure
         self._hosts: Final = hosts
         self._ends: list[int] = []  # of all the closures' turns, in order
 
@@ -67,6 +68,7 @@ class Calendar:
             cut = [(max(start, config.start_ns), min(end, config.end_ns or NEVER)) for start, end in turns]
             closure.turns = [Turn(start, end) for start, end in cut if start < end]
         self._ends = sorted([turn.end_ns for closure in self.closures for turn in closure.turns])
+        self.last_end_ns = max(self._ends, default=0)
 
     def is_open(self, queue: str, now_ns: int) -> bool:
         return any(opens <= now_ns < closes for opens, closes in self.spans.get(queue, ()))

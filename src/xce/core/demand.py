@@ -8,7 +8,7 @@ hosts for the jobs that need them. Before all that, part of a GPU goes to the GP
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
 from xce.core.calendar import Closure
 from xce.core.gpus import GpuNeed
@@ -16,9 +16,6 @@ from xce.core.hosts import Amounts, Host, Hosts, Need
 from xce.core.model.config import RESOURCES
 from xce.core.model.specs import NEVER, ONLY_USER
 from xce.core.resreq import Resreq, Spread, selects
-
-if TYPE_CHECKING:
-    from xce.core.placement import Placement
 
 NAME_BITS: Final = 22  # the lowest bits of a preference, which stand for the host's name
 A_SLOT: Final = 1 << NAME_BITS  # what each free slot adds to one
@@ -41,6 +38,7 @@ class HostFilter:
         self.verdicts: Final[dict[Amounts, bool]] = {}  # by `Host.total`, which a changed host replaces
         self._layout = -1
         self._accepted = 0
+        self._by_bit = b""
 
     def in_queue(self, host: Host) -> bool:
         return not self.allowed or host.name in self.allowed
@@ -58,10 +56,17 @@ class HostFilter:
         return verdict
 
     def accepted(self, hosts: Hosts) -> int:
-        if self._layout != hosts.layout:
-            self._layout = hosts.layout
-            self._accepted = hosts.set_of([host.bit for host in hosts.by_bit if self.accepts(host)])
+        self._follow(hosts)
         return self._accepted
+
+    def accepts_bit(self, hosts: Hosts, bit: int) -> bool:
+        self._follow(hosts)
+        return self._by_bit[bit] > 0
+
+    def _follow(self, hosts: Hosts) -> None:
+        if self._layout != hosts.layout:
+            self._layout, self._by_bit = hosts.layout, bytes([self.accepts(host) for host in hosts.by_bit])
+            self._accepted = hosts.set_of([bit for bit, accepts in enumerate(self._by_bit) if accepts])
 
 
 class Offer:
@@ -72,15 +77,6 @@ class Offer:
         self.slots: Final = slots
         self.usable: Final = usable
         self.key: Final = (key | LAST_NAME) - (hosts.bit_length() - 1)  # its preference for the first
-
-
-class Verdict:
-    """What an occupancy last found for a demand. It only saves work."""
-
-    def __init__(self) -> None:
-        self.freed: list[Placement] | None = None  # the occupancy's own, for as long as the rest hold
-        self.shown = -1  # if it had no room: how many of those had been freed by then
-        self.fitting: Placement | None = None  # where it last had room, which may still be free
 
 
 class Demand:
@@ -113,9 +109,7 @@ class Demand:
             else:
                 self.asks.append(Need(usage.name, usage.amount, 0))
         self.shared_needs: Final = shared_needs or _NO_NEEDS
-        self.needs: Final = (
-            _NO_NEEDS if self.exclusive else self.asks
-        )  # that are counted
+        self.needs: Final = _NO_NEEDS if self.exclusive else self.asks  # that are counted
         self.gpus: GpuNeed | None = None
         if self.amount("gpus", 1) or resreq.gpu_part or resreq.gpu_mem_mib:
             fixed = self.amount("gpus", 0)
@@ -144,8 +138,8 @@ class Demand:
         self.by_the_slot: Final = (
             self.flexible and self.unit == 1 and not (self.asks or self.exclusive) and self.gpus is None
         )
-        self.as_is: Final = Verdict()
-        self.with_victims: Final = Verdict()  # on the floor of its queue or QOS
+        self.verdict: object = None  # the last on whether it has room; these two only save work
+        self.floor_verdict: object = None
         self._hosts: Final = hosts
         self._least: dict[str, int] | None = None
         self._layout = -1  # for which the next two hold
@@ -176,12 +170,11 @@ class Demand:
                 hosts |= closure.hosts()
         return hosts
 
-    def usable(self, host: Host, amounts: Amounts) -> int:
-        """Return the most slots that this demand would take from a host that had `amounts`."""
-        usable = self.usable_of(amounts)
-        return 0 if usable and self.filter is not None and not self.filter.accepts(host) else usable
+    def may_use(self, bit: int) -> bool:
+        return self.filter is None or self.filter.accepts_bit(self._hosts, bit)
 
     def usable_of(self, amounts: Amounts) -> int:
+        """Return the most slots that this demand would take from a host that had `amounts`."""
         if amounts.slots < self.small:
             return 0
         return min(amounts.slots, self.large) if self.by_the_slot else self._usable_with_needs(amounts)
@@ -200,7 +193,7 @@ class Demand:
         return total.slots > self.most[0] or total.mem > self.most[1] or total.gpus > self.most[2]
 
     def could_use(self, host: Host) -> bool:
-        return self.usable(host, host.total) > 0
+        return self.may_use(host.bit) and self.usable_of(host.total) > 0
 
     def amount(self, name: str, slots: int) -> int:
         """Return how much of a resource goes with so many slots of one host."""

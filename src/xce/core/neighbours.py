@@ -29,6 +29,7 @@ class Vacancy:
         self.size = 0
         self.idle = False
         self.tried: object = None  # the search that has set those
+        self.offered: object = None  # the choice that it was last offered to
         self.run_at: i64 = 0  # these four are of the run that it begins
         self.run_hosts: i64 = 0
         self.run_usable = 0

@@ -22,6 +22,15 @@ _LOOSE: Final = 64  # a list of up to so many rooms for each change is quicker t
 _REMEMBERED: Final = 1024  # ends of jobs, for which refusals are kept
 
 
+class Verdict:
+    """What an occupancy last found for a demand."""
+
+    def __init__(self, freed: list[Placement]) -> None:
+        self.freed: Final = freed  # the occupancy's own, for as long as this holds
+        self.shown = -1  # if it had no room: how many of those had been freed by then
+        self.fitting: Placement | None = None  # where it last had room, which may still be free
+
+
 class Occupancy:
     def __init__(self, hosts: Hosts, is_floor: bool = False) -> None:
         self.hosts: Final = hosts
@@ -126,9 +135,7 @@ class Occupancy:
             return True
         if demand.shared_needs and self.shared.lacks(demand.shared_needs, 0):
             return False
-        verdict, freed = demand.with_victims if self._is_floor else demand.as_is, self._freed
-        if verdict.freed is not freed:
-            verdict.freed, verdict.shown, verdict.fitting = freed, -1, None
+        verdict, freed = self._verdict(demand), self._freed
         if verdict.fitting is not None and self._is_free(verdict.fitting):
             return True
         shown = verdict.shown
@@ -172,6 +179,8 @@ class Occupancy:
         self.shortfall = max(demand.slots - self.net_slots() - self.slack(), 0)
         if window is None and self._found is not None and self._found.demand is demand:
             return self._found
+        if window is not None and window.barred and not without(demand.eligible(), window.barred):
+            self.shortfall = demand.slots
         if self.shortfall or (demand.shared_needs and self._lacks_shared(demand, window)):
             return None
         offers = self._idle_offers(demand, window)
@@ -204,6 +213,17 @@ class Occupancy:
             for part in placement.parts:
                 if cards := self._cards(part.bit, window):
                     part.cards = gpus.choose(cards, part.slots)
+
+    def _verdict(self, demand: Demand) -> Verdict:
+        known = demand.floor_verdict if self._is_floor else demand.verdict
+        if isinstance(known, Verdict) and known.freed is self._freed:
+            return known
+        verdict = Verdict(self._freed)
+        if self._is_floor:
+            demand.floor_verdict = verdict
+        else:
+            demand.verdict = verdict
+        return verdict
 
     def _is_free(self, placement: Placement) -> bool:
         if placement.whole and without(placement.whole, self.idle()):
@@ -251,7 +271,7 @@ class Occupancy:
     def _usable_in(self, room: Room, demand: Demand, window: Window | None) -> int:
         if window is None:
             return _usable(room, demand)
-        if window.bars(room.bit):
+        if not demand.may_use(room.bit) or window.bars(room.bit):
             return 0
         usable = window.usable(demand, room if self._follows else window.rooms[room.bit], room.slots)
         usable = 0 if usable <= 0 else min(usable, _usable(room, demand))
@@ -376,9 +396,7 @@ def _position(rooms: list[Room], key: int) -> int:
 
 
 def _usable(room: Room, demand: Demand) -> int:
-    if demand.exclusive and room.jobs:
-        return 0
-    return demand.usable_of(room) if demand.filter is None else demand.usable(room.host, room)
+    return 0 if (demand.exclusive and room.jobs) or not demand.may_use(room.bit) else demand.usable_of(room)
 
 
 def _offer_first(offers: list[Offer], rival: int | None, placement: Placement) -> None:

@@ -21,6 +21,7 @@ from xce.core.placement import Part, Placement
 from xce.text.units import SECOND_NS
 
 _FIRST_BATCH_NS: Final = 30 * SECOND_NS
+_SPARSE: Final = 24  # hosts that are further apart than this are quicker to sort than to pick out in order
 _CHANGES_KEPT: Final = 16_384  # after so many, and so as not to keep those of past demands, gains are dropped
 
 
@@ -181,6 +182,7 @@ class Outlook:
 
     def __init__(self, ledger: Ledger, preempts: tuple[str, ...], vacancies: list[Vacancy]) -> None:
         self._preempts: Final = preempts
+        self._vacancies: Final = vacancies
         self._tracks: Final = [Track(vacancy) for vacancy in vacancies]
         self._stays: Final[list[Stay]] = []  # in order
         self._by_group: Final = {each.group: Group() for each in vacancies}
@@ -220,7 +222,7 @@ class Outlook:
         """
         gains, demand = prospect.gains, prospect.demand
         search = object()
-        at = gained = slots = base_ns = 0
+        at = gained = slots = largest = base_ns = 0
         last, batch_ns, self.start_ns = _NOW, _FIRST_BATCH_NS, now_ns
         while True:
             while gained < len(gains) and not (gain := gains[gained]).after(last):
@@ -229,7 +231,9 @@ class Outlook:
                 if not vacancy.bars:
                     slots += gain.usable - (vacancy.usable if vacancy.tried is search else 0)
                     vacancy.tried, vacancy.usable = search, gain.usable
-            if slots >= demand.slots and (placement := self._choose(prospect, gained, last)):
+                    largest = max(largest, gain.usable)
+            most = min(slots, largest * demand.uneven_count) if demand.uneven_count else slots
+            if most >= demand.slots and (placement := self._choose(prospect, gained, last)):
                 return placement
             if gained == len(gains) or gains[gained].end_ns > before_ns:
                 return None
@@ -281,23 +285,28 @@ class Outlook:
             steps.pop(_position(steps, step))
 
     def _choose(self, prospect: Prospect, gained: int, last: Ending) -> Placement | None:
-        demand, gains, bits, vacancies = prospect.demand, prospect.gains, [], []
+        demand, gains, found, hosts = prospect.demand, prospect.gains, [], self._vacancies
+        low, high, mark = len(hosts), 0, object()
         for at in range(gained):
             gain = gains[at]
             vacancy = gain.vacancy
             if not vacancy.bars and gain.usable == vacancy.usable:  # the last gain of its host so far
                 vacancy.size, vacancy.idle = gain.step.free_after(last).room(demand.asks), False
-                bits.append(vacancy.bit)
-        bits.sort()
-        for bit in reversed(bits):
-            vacancies.append(self._tracks[bit].vacancy)
-        return choose(demand, vacancies)
+                vacancy.offered, low, high = mark, min(low, gain.bit), max(high, gain.bit)
+                found.append(vacancy)
+        if high - low > _SPARSE * len(found):
+            return choose(demand, sorted(found, key=_name_order))
+        return choose(demand, [hosts[bit] for bit in range(high, low - 1, -1) if hosts[bit].offered is mark])
 
     def _change(self, bit: int) -> Track:
         track = self._tracks[bit]
         track.stale, track.changed_at = True, len(self._changes)
         self._changes.append(track)
         return track
+
+
+def _name_order(vacancy: Vacancy) -> int:
+    return -vacancy.bit
 
 
 def _first_after(stays: list[Stay], low: i64, end_ns: int) -> i64:

@@ -158,7 +158,7 @@ class Cluster:
         raise NotImplementedError
 
     def _passes_over(self, job: Job) -> bool:
-        """Say whether a job can neither start nor get a reservation in the rest of this session."""
+        """Say whether a job's place in the rest of this session makes no difference."""
         raise NotImplementedError
 
 

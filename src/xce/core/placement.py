@@ -171,44 +171,57 @@ class Placement:
             self._small_left -= hosts
 
 
+class Kept:
+    """A host of which a job could use so many slots."""
+
+    def __init__(self, bit: int, usable: int, idle_slots: int) -> None:
+        self.bit: Final = bit
+        self.usable: Final = usable
+        self.idle_slots: Final = idle_slots  # all that it has, if it is idle
+
+
 class UnevenPlacement(Placement):
     """Keeps the first hosts that are offered. A larger one takes the place of the last of the smallest."""
 
     def __init__(self, demand: Demand) -> None:
         super().__init__(demand)
-        self._kept: Final[list[tuple[int, int]]] = []  # each host's bit, and all its slots if it is idle
-        self._usable: Final[list[int]] = []  # of each
-        self._least = 0  # of those, once they are as many as it needs
+        self._kept: Final[list[Kept]] = []
+        self._usable = 0  # of them all
+        self._least = 0  # of any one, once they are as many as it needs
+        self._least_at = 0
 
     def offer(self, bit: int, usable: int) -> None:
         if usable > self._least:
-            self._keep(usable, bit, 0)
+            self._keep(Kept(bit, usable, 0))
 
     def offer_idle(self, offer: Offer, hosts: int) -> None:
         for bit in bits_of(first_of(hosts, self.demand.uneven_count)[0]):
             if self.missing and offer.usable > self._least:
-                self._keep(offer.usable, bit, offer.slots)
+                self._keep(Kept(bit, offer.usable, offer.slots))
 
     def hosts_missing(self) -> int:
         return self.demand.uneven_count - len(self._kept)
 
-    def _keep(self, usable: int, bit: int, host_slots: int) -> None:
-        kept, usables, left = self._kept, self._usable, self.demand.slots
-        if not self.hosts_missing():
-            at = len(usables) - 1 - usables[::-1].index(self._least)
-            del kept[at], usables[at]
-        kept.append((bit, host_slots))
-        usables.append(usable)
-        self._least = 0 if self.hosts_missing() else min(usables)
-        self.missing = max(left - sum(usables), 1 if self.hosts_missing() else 0)
-        if not self.missing:
-            for at, (bit, host_slots) in enumerate(kept):
-                slots = min(usables[at], left - (len(kept) - at - 1) * self.demand.unit)
+    def _keep(self, host: Kept) -> None:
+        kept, left = self._kept, self.demand.slots
+        if self._least:
+            self._usable -= kept.pop(self._least_at).usable
+        kept.append(host)
+        self._usable += host.usable
+        self.missing = max(left - self._usable, 1 if self.hosts_missing() else 0)
+        if self.hosts_missing():
+            return
+        self._least = host.usable
+        for at, each in enumerate(kept):
+            if each.usable <= self._least:
+                self._least, self._least_at = each.usable, at
+            if not self.missing:
+                slots = min(each.usable, left - (len(kept) - at - 1) * self.demand.unit)
                 left -= slots
-                if host_slots:
-                    self._open(1 << bit, 1, slots, host_slots)
+                if each.idle_slots:
+                    self._open(1 << each.bit, 1, slots, each.idle_slots)
                 else:
-                    self.add(bit, slots)
+                    self.add(each.bit, slots)
 
 
 def empty_placement(demand: Demand) -> Placement:

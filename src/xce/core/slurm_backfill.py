@@ -105,6 +105,10 @@ class SlurmBackfiller(Backfiller):
         self.all_kept = not self._depth_left and self._none_left
         return 0 if partition.closed_session == session or lacks_shared else job.plan_ns
 
+    def passes_over(self, job: Job) -> bool:
+        closed_session = self._partitions[job.job_class.queue.number].closed_session
+        return not self._depth_left and closed_session == self.ledger.classes.progress.session
+
     def place(self, job: Job) -> Placement | None:
         demand, now = job.job_class.shape.demand, self.ledger.timeline.now
         if not self._might_start(job, now):

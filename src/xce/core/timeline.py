@@ -113,7 +113,8 @@ class Timeline:
         """Remove a span that has begun. Reservations stay, up to the first that could use its hosts."""
         self.running.pop(place_among(self.running, span))
         self.now.apply(span.placement, 1)
-        self.keep(0 if self.hosts.stale or self.calendar.closures else self._count_from(span.end_ns), span)
+        afresh = self.hosts.stale or self.calendar.last_end_ns > self.now_ns
+        self.keep(0 if afresh else self._count_from(span.end_ns), span)
         if self.reserved:
             end_ns = span.ending.at_ns
             free_slots = self.net_slots(_first_after(self.points, end_ns - 1)) + self._slack()
@@ -247,10 +248,12 @@ class Timeline:
             cursor = self._seek(at)
             window = self.window(demand, start_ns, end_ns)
             while lacking > 0 and passed < at:  # only a host on which something ends can have more to give
-                if self.points[passed].sign > 0:
+                if self.points[passed].placement is self._nothing:  # an admin's reservation ends
+                    lacking = 0
+                elif self.points[passed].sign > 0:
                     lacking -= cursor.gain(self.points[passed].placement, demand, window)
                 passed += 1
-            if lacking <= 0 or demand.closures:
+            if lacking <= 0:
                 placement = cursor.place(demand, window)
                 if placement is not None:
                     return Span(job_id, placement, start_ns, end_ns)

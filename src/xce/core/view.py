@@ -50,7 +50,4 @@ class ClusterView(Cluster):
         return self._ledger.hosts.layout
 
     def _passes_over(self, job: Job) -> bool:
-        shape = job.job_class.shape
-        if len(shape.preempts) > 0 or not self._backfill.is_full():
-            return False
-        return not self._ledger.timeline.now.has_room(shape.demand) or self._backfill.place(job) is None
+        return job.job_class.limited is not None or self._backfill.passes_over(job)
