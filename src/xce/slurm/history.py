@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache
 from operator import itemgetter
+from sys import intern
 
 from msgspec.structs import replace
 
@@ -58,7 +59,7 @@ class History:
 
         # Most cells repeat, so each text is read once.
         self._moments = cells.by_the_hour(values.moment_ns)
-        self._elapsed = cells.by_the_hour(cache(lambda text: values.duration_ns(text, SECOND_NS)))
+        self._elapsed = cache(cells.by_the_hour(lambda text: values.duration_ns(text, SECOND_NS)))
         self._limits, self._states = cache(values.duration_ns), cache(_state)
         self._owners, self._sizes, self._arrays = cache(self._owner), cache(job_size), cache(self._array)
         self._node_counts = cache(lambda nodes: str(len(values.host_names(nodes)) or ""))
@@ -131,7 +132,7 @@ class History:
         owner, limit_ns, runs = self._owners(self._owner_cells(row)), self._limits(limit), self._records.runs
         run = Run(
             label, job_id, state, submit_ns, eligible_ns, start_ns, end_ns, run_ns, limit_ns, owner, size,
-            nodes, options,
+            intern(nodes), options,
         )  # fmt: skip
         if tasks:
             self._tasks_kept += len(tasks)
