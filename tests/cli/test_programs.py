@@ -97,14 +97,13 @@ def test_a_closed_pipe_is_quiet_and_is_no_negative_answer(env, name):
 
 
 INTERRUPT_AT_IMPORT = """
-import signal, sys, time
+import signal, sys
 
 def directly():
     signal.raise_signal(signal.SIGINT)
 
 def in_a_finalizer():
     type("Doomed", (), dict(__del__=lambda self: directly()))()
-    time.sleep(60)
 
 def wrapped():
     try:
