@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import dill
 import pytest
 
 from tests.cluster import LiveCluster
@@ -63,6 +64,11 @@ def snakemake(cluster, name, workflow, pause_s=1):
 
 @pytest.mark.parametrize("tool", ["submitit", "dask", "parsl"])
 def test_a_library_works_fails_and_cancels(cluster, tool):
+    if tool == "parsl":
+        try:
+            dill.dumps(lambda: 0)
+        except AttributeError:
+            pytest.skip("dill, which Parsl needs, does not work on this Python")
     with running(cluster, "work", sys.executable, Path(__file__).with_name(f"with_{tool}.py")) as process:
         assert process.wait(300) == 0
 
