@@ -180,6 +180,14 @@ def test_a_requeued_job_is_one_job(run, state):
     }
 
 
+@pytest.mark.parametrize("other", ["a100_80gb", "a100_1g.5gb"])
+def test_a_type_of_gpu_is_no_other_whose_name_starts_so(run, other):
+    conf = f"NodeName=n1 CPUs=8 Gres=gpu:a100:1,gpu:{other}:1\nPartitionName=p Nodes=ALL\n"
+    tres = "cpu=1,gres/gpu:a100=1,gres/gpu=1"
+    result = run(conf, row(1, 0, 0, 1, tres, ReqTRES=tres), row(2, 0, 1, 2, tres, ReqTRES=tres))
+    assert hours(result) == {"1": (0, 1), "2": (1, 1)}
+
+
 def test_components_start_together(run):
     rows = [row(1, 0, 0, 1, "cpu=4"), row("2+0", 0, 1, 2, "cpu=4"), row("2+1", 0, 1, 2, "cpu=4")]
     assert hours(run(ONE_NODE, *rows)) == {"1": (0, 1), "2+0": (1, 1), "2+1": (1, 1)}

@@ -83,6 +83,8 @@ class GpuNeed:
     def _take(self, gpu: Gpu) -> int:
         if self.mem_mib > gpu.mem_mib or not _words(self.model) <= _words(gpu.model):
             return 0
+        if self.model.startswith("=") and self.model[1:].lower() != gpu.model.lower():
+            return 0
         if not self.shares:
             return WHOLE
         return max(self.part, -(-self.mem_mib * WHOLE // gpu.mem_mib) if self.mem_mib else 0)
