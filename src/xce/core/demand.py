@@ -7,14 +7,14 @@ hosts for the jobs that need them. Before all that, part of a GPU goes to the GP
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final
 
 from xce.core.calendar import Closure
 from xce.core.gpus import GpuNeed
 from xce.core.hosts import Amounts, Host, Hosts, Need
 from xce.core.model.config import RESOURCES
-from xce.core.model.specs import NEVER, ONLY_USER
+from xce.core.model.specs import NEVER, ONLY_USER, HostGrant
 from xce.core.resreq import Resreq, Spread, selects
 
 NAME_BITS: Final = 22  # the lowest bits of a preference, which stand for the host's name
@@ -138,8 +138,10 @@ class Demand:
         self.by_the_slot: Final = (
             self.flexible and self.unit == 1 and not (self.asks or self.exclusive) and self.gpus is None
         )
-        self.verdict: object = None  # the last on whether it has room; these two only save work
+        self.verdict: object = None  # the last on whether it has room; these four only save work
         self.floor_verdict: object = None
+        self.granted: Sequence[HostGrant] = ()  # its last grant of one host, and that host's `total`
+        self.granted_on: Amounts | None = None
         self._hosts: Final = hosts
         self._least: dict[str, int] | None = None
         self._layout = -1  # for which the next two hold

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Final, TypeVar
 
+from mypy_extensions import i64
+
 _Item = TypeVar("_Item")
 _FEW: Final = 128  # items that are quicker to move one by one
 
@@ -24,10 +26,13 @@ _Ending = TypeVar("_Ending", bound=Ending)
 
 def place_among(latest_first: list[_Ending], ending: Ending) -> int:
     """Written out, as the core's other searches are, since `bisect` would call back for each key."""
-    low, high = 0, len(latest_first)
+    low: i64 = 0
+    high: i64 = len(latest_first)
+    end_ns = ending.end_ns
     while low < high:
         middle = (low + high) >> 1
-        if latest_first[middle].after(ending):
+        other = latest_first[middle]
+        if other.end_ns > end_ns or (other.end_ns == end_ns and other.job_id > ending.job_id):
             low = middle + 1
         else:
             high = middle

@@ -64,7 +64,7 @@ class Core:
         """Apply events. `now_ns` is the time of the session that will follow."""
         self.require_idle()
         self.pickers.context.event_ns = now_ns
-        for event in events:
+        for event in events if isinstance(events, list) else list(events):  # a list compiles to less
             if type(event) is JobStateChange:
                 self._change_state(event)
             elif type(event) is JobsPush:

@@ -164,7 +164,7 @@ class JobClass:
 class Job:
     """`limit_ns` has the queue's default applied. `picker_data` is the view that its picker has of it."""
 
-    def __init__(self, spec: JobSpec, job_class: JobClass) -> None:
+    def __init__(self, spec: JobSpec, job_class: JobClass, in_several: bool) -> None:
         self.spec = spec
         self.job_id: Final = spec.id
         self.id = self.job_id  # but a twin has its own
@@ -173,7 +173,7 @@ class Job:
         self.array_id: Final = spec.array_id
         self.slots: Final = job_class.shape.demand.slots
         self.priority = spec.priority
-        self.in_several = "," in spec.queue
+        self.in_several = in_several
         self.limit_ns = spec.limit_ns or job_class.default_time_ns
         self.plan_ns = self.limit_ns  # what backfill plans with
         self.eligible_ns = max(self.submit_ns, self.begin_ns)  # or when a hold, parent or attempt last ended

@@ -182,7 +182,7 @@ class Ledger:
     def reconsider(self, job: Job) -> None:
         """Offer a GATED job to its picker, if nothing holds it back any more."""
         spec = job.spec
-        job.id, job.job_class = job.job_id, self._class_of(spec, "")
+        job.id, job.job_class = job.job_id, self._class_of(spec, spec.queue)
         job.limit_ns = job.plan_ns = spec.limit_ns or job.job_class.default_time_ns
         if self.ineligible_reason(job) is None:
             self.jobs[job.job_id] = self.jobs.pop(job.job_id)
@@ -302,8 +302,7 @@ class Ledger:
             self._withdraw(job, PENDING)
 
     def _class_of(self, spec: JobSpec, queue: str) -> JobClass:
-        """Return a job's class in one of its queues, or else in the first, and get the hosts ready for it."""
-        queue = queue or spec.queue
+        """Return a job's class in a queue, or in the first of several, and get the hosts ready for it."""
         job_class = self.classes.of(spec, queues_of(spec)[0] if "," in queue else queue)
         demand = job_class.shape.demand
         if demand.exclusive:
@@ -315,7 +314,8 @@ class Ledger:
         return job_class
 
     def _enter(self, spec: JobSpec, queue: str) -> Job:
-        job = Job(spec, self._class_of(spec, queue))
+        named = spec.queue
+        job = Job(spec, self._class_of(spec, queue or named), "," in named)
         if queue and queue in queues_of(spec):
             job.id += TWIN * queues_of(spec).index(queue)
         self.jobs[job.job_id] = job
@@ -335,7 +335,7 @@ class Ledger:
         if job.in_several:
             twins = job.twins = [job]
             for queue in queues_of(job.spec)[1:]:
-                twin = Job(job.spec, self._class_of(job.spec, queue))
+                twin = Job(job.spec, self._class_of(job.spec, queue), True)
                 twin.id, twin.twins, twin.eligible_ns = job.id + TWIN * len(twins), twins, job.eligible_ns
                 twins.append(twin)
                 self._make_ready(twin)

@@ -105,6 +105,10 @@ _NOW: Final = Ending(-NEVER, 0)
 _Ending = TypeVar("_Ending", bound=HostEnding)
 
 
+class Mark:
+    """Tells the hosts that one search has seen from the rest."""
+
+
 class Track:
     """The steps of a host. The first is the present."""
 
@@ -221,7 +225,7 @@ class Outlook:
         other hosts, do not count.
         """
         gains, demand = prospect.gains, prospect.demand
-        search = object()
+        search = Mark()
         at = gained = slots = largest = base_ns = 0
         last, batch_ns, self.start_ns = _NOW, _FIRST_BATCH_NS, now_ns
         while True:
@@ -286,7 +290,7 @@ class Outlook:
 
     def _choose(self, prospect: Prospect, gained: int, last: Ending) -> Placement | None:
         demand, gains, found, hosts = prospect.demand, prospect.gains, [], self._vacancies
-        low, high, mark = len(hosts), 0, object()
+        low, high, mark = len(hosts), 0, Mark()
         for at in range(gained):
             gain = gains[at]
             vacancy = gain.vacancy

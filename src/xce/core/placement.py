@@ -35,6 +35,7 @@ class Placement:
         self.whole = 0  # the hosts of which it takes every slot
         self.opened = 0  # the hosts that it found idle
         self.filled = 0  # once it is reserved, the hosts on which it leaves no slot
+        self.listed = True  # but not while the timeline takes out its points
         self._hosts = 0
         self._large_left = demand.large_count
         self._small_left = demand.small_count
@@ -88,7 +89,7 @@ class Placement:
     def grants(self, hosts: Hosts, name_gpus: bool) -> Sequence[HostGrant]:
         """Return it as values. If asked, GPUs that are only counted become the first idle ones."""
         if len(self.parts) == 1 and self.parts[0].count == 1:
-            return (self._grant(self.parts[0], hosts.by_bit, name_gpus),)
+            return self._only_grant(self.parts[0], hosts.by_bit, name_gpus)
         if self.demand.exclusive or self.demand.gpus is not None:  # these depend on the hosts as they are now
             return Grants(hosts.names, self._runs(hosts.by_bit, name_gpus))
         return Grants(hosts.names, partial(self._runs, hosts.by_bit, False))
@@ -125,6 +126,13 @@ class Placement:
                 share += max(of_mem, gpus * total.slots // max(total.gpus, 1), part.slots * WHOLE)
                 share -= part.slots * WHOLE
         return share
+
+    def _only_grant(self, part: Part, hosts: list[Host], name_gpus: bool) -> Sequence[HostGrant]:
+        demand, host = self.demand, hosts[part.bit]
+        if demand.granted_on is not host.total or part.slots != demand.slots:
+            demand.granted = (self._grant(part, hosts, name_gpus),)
+            demand.granted_on = host.total if demand.gpus is None and part.slots == demand.slots else None
+        return demand.granted
 
     def _grant(self, part: Part, hosts: list[Host], name_gpus: bool) -> HostGrant:
         host, demand = hosts[part.bit], self.demand

@@ -199,6 +199,8 @@ class Timeline:
         wanted, slots = slots, slots - self._slack()
         points, starts = self.points, self._starts
         lack_ns = 0
+        if not starts:
+            at = max(at, _first_with(points, slots))
         while at < len(points) or self._extend():
             point = points[at]
             at += 1
@@ -318,8 +320,10 @@ class Timeline:
         """Take out the points of these placements, each given with the sign that it has before any point."""
         points, passed, free_slots = self.points, self._passed, self.now.net_slots()
         self.points, self._starts, self._lacks = [], [], []
+        for placement in dropped:
+            placement.listed = False
         for at, point in enumerate(points):
-            if point.placement not in dropped:
+            if point.placement.listed:
                 free_slots += point.placement.slots if point.sign > 0 else -point.placement.slots
                 point.free_slots = free_slots
                 self.points.append(point)
@@ -328,8 +332,9 @@ class Timeline:
             elif at < passed:
                 dropped[point.placement] += point.sign
                 self._passed -= 1
-        self._ending = [span for span in self._ending if span.placement not in dropped]
+        self._ending = [span for span in self._ending if span.placement.listed]
         for placement, sign in dropped.items():
+            placement.listed = True
             if sign and passed >= 0:
                 self._seek(self._passed).apply(placement, 1)
 
@@ -345,7 +350,7 @@ class Timeline:
         if ending:
             at_ns = min(at_ns, ending[-1].end_ns)
         free_slots = self.net_slots(len(points))
-        if self.calendar.closures:
+        if self.calendar.last_end_ns > self.now_ns:
             opens_ns = self.calendar.next_end_ns(points[-1].at_ns if points else self.now_ns)
             if opens_ns <= at_ns and opens_ns != NEVER:
                 at_ns = opens_ns
@@ -433,6 +438,17 @@ def _first_after(points: list[TimePoint], at_ns: int) -> int:
     while low < high:
         middle = (low + high) >> 1
         if points[middle].at_ns <= at_ns:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+def _first_with(rising: list[TimePoint], slots: int) -> int:
+    low, high = 0, len(rising)
+    while low < high:
+        middle = (low + high) >> 1
+        if rising[middle].free_slots < slots:
             low = middle + 1
         else:
             high = middle

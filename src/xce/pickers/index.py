@@ -16,7 +16,7 @@ from xce.core.jobs import ANY_LIMIT, JobClass, Shape
 from xce.core.picker import JobView
 
 _WHOLE: Final = 2.0**53
-_FEW: Final = 256  # queues that are quicker to list one by one than together
+_FEW: Final = 256  # queues that are quicker to list one by one than together, and to keep when empty
 
 
 class Ordered:
@@ -203,7 +203,7 @@ class JobIndex:
     def _refresh(self, queue: ClassQueue) -> Entry | None:
         queue.stale = False
         queue.listed = queue.first()
-        if queue.listed is None:
+        if queue.listed is None and (len(self.queues) > _FEW or queue.listing is not self._firsts):
             del self.queues[queue.job_class]
         return queue.listed
 

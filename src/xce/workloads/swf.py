@@ -6,8 +6,10 @@ are exact decimals. Memory, status, queue, partition and preceding job do not af
 
 import re
 from collections.abc import Iterable
-from typing import Final
+from decimal import Decimal
+from typing import Any, Final
 
+from msgspec import json
 from msgspec.structs import replace
 
 from xce.core.model.specs import MAX_SLOTS, HostSpec, JobSpec
@@ -23,6 +25,7 @@ _COMMENTS: Final = (";", "#")
 # Final, so that the compiled loop does not look them up for each row.
 _LATEST_NS: Final = LATEST_NS
 _MAX_ID: Final = MAX_ID
+_numbers_in: Final = json.Decoder(int | Decimal).decode_lines  # takes any white space between them
 
 
 def read_swf(blocks: Iterable[list[str]]) -> Workload:
@@ -33,11 +36,16 @@ def read_swf(blocks: Iterable[list[str]]) -> Workload:
     return log.workload()
 
 
-def _scaled(number: str, unit: int) -> int:
+def _fields_of(line: str) -> list[Any]:
+    """Return a row's numbers, or its words if any is not a number as JSON spells them."""
     try:
-        return int(number) * unit
+        return _numbers_in(line)
     except ValueError:
-        return decimal(number, unit)
+        return line.split()
+
+
+def _scaled(number: object, unit: int) -> int:
+    return number * unit if isinstance(number, int) else decimal(str(number), unit)
 
 
 class _Log:
@@ -47,7 +55,7 @@ class _Log:
         self._start_ns: list[int] = []
         self._header: dict[str, int] = {}
         self._skipped: dict[str, int] = {}
-        self._names: dict[str, str] = {"-1": ""}  # so that the jobs of a user share one string
+        self._names: dict[object, str] = {-1: "", "-1": ""}  # so that the jobs of a user share one string
         self._line_number = 0
         self._fields = -1  # as many as the first row has, since some logs add their own
         self._without_limit = 0
@@ -61,11 +69,13 @@ class _Log:
         try:
             for line in lines:
                 self._line_number += 1
-                fields = line.split()
-                if len(fields) == self._fields and not fields[0].startswith(_COMMENTS):
-                    self._read_job(fields)
+                fields = _fields_of(line)
+                if fields and isinstance(fields[0], str) and fields[0].startswith(_COMMENTS):
+                    self._read_comment(line)
                 elif fields:
-                    self._read_other(line, fields)
+                    if len(fields) != self._fields:
+                        self._take_width(len(fields))
+                    self._read_job(fields)
         except InputError as error:
             raise InputError(f"line {self._line_number}: {error}") from None
 
@@ -88,15 +98,11 @@ class _Log:
         )
         return workload if self._in_order else _put_in_order(workload)
 
-    def _read_other(self, line: str, fields: list[str]) -> None:
-        if fields[0].startswith(_COMMENTS):
-            self._read_comment(line)
-        elif self._fields < 0 and len(fields) >= FIELDS:
-            self._fields = len(fields)
-            self._read_job(fields)
-        else:
+    def _take_width(self, fields: int) -> None:
+        if self._fields >= 0 or fields < FIELDS:
             expected = max(self._fields, FIELDS)
-            raise InputError(f"{len(fields)} fields where the log has {expected}; mend or remove the line")
+            raise InputError(f"{fields} fields where the log has {expected}; mend or remove the line")
+        self._fields = fields
 
     def _read_comment(self, line: str) -> None:
         match = re.match(r"[\s;#]*(maxprocs|maxnodes)\s*:\s*(\d+(?:,\d{3})*)", line.lower())
@@ -106,7 +112,7 @@ class _Log:
                 raise InputError(f"the machine is over the limit of {MAX_SLOTS:,} slots")
             self._header.setdefault(match[1], size)
 
-    def _read_job(self, fields: list[str]) -> None:
+    def _read_job(self, fields: list[Any]) -> None:
         job_id = _scaled(fields[0], 1)
         submit_ns = _scaled(fields[1], SECOND_NS)
         wait_ns = _scaled(fields[2], SECOND_NS)
@@ -139,10 +145,10 @@ class _Log:
         self._run_ns.append(run_ns)
         self._start_ns.append(submit_ns + wait_ns if wait_ns >= 0 else -1)
 
-    def _name(self, number: str) -> str:
+    def _name(self, number: object) -> str:
         known = self._names.get(number)
         if known is None:
-            known = self._names[number] = number.encode(errors="backslashreplace").decode()
+            known = self._names[number] = str(number).encode(errors="backslashreplace").decode()
         return known
 
 
