@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
-from itertools import compress, count
 from math import isnan
-from operator import attrgetter
 
 from msgspec import Struct
 
 from xce.analysis.metrics import count_gpus, count_slots, ratio
 from xce.analysis.noise import Range, range_of
 from xce.analysis.result import MEAN_WAIT, Figures, Key, Loss, Result, Results
+from xce.analysis.totals import unfinished
 from xce.core.model.specs import HostSpec, JobState
 from xce.text.units import SECOND_NS
 
@@ -155,13 +154,13 @@ def lost_rows(result: Result) -> Iterator[int]:
     """A job that its user withdraws, or that an outage hits, is chance and not the variant's doing."""
     workload, schedule = result.workload, result.schedule
     kept_out = schedule.unfit | schedule.never_started.keys() | schedule.refused.keys()
-    cut = {job_id for job_id, state in schedule.outcomes.items() if state is JobState.TIMEOUT}
-    cut = {job_id for job_id in cut if workload.outcomes.get(job_id) is not JobState.TIMEOUT}
-    suspects, ids = kept_out | cut | schedule.cancelled, map(attrgetter("id"), workload.jobs)
-    for row in compress(count(), map(suspects.__contains__, ids)) if kept_out or cut else ():
+
+    def was_cut(job_id: int) -> bool:
+        return schedule.outcomes.get(job_id) is JobState.TIMEOUT is not workload.outcomes.get(job_id)
+
+    for row in unfinished(workload.jobs, schedule.start_ns, schedule.end_ns, workload.run_ns):
         job = workload.jobs[row]
-        orphaned = job.id in schedule.cancelled and any(one in kept_out or one in cut for one in job.after)
-        overran = 0 < job.limit_ns < workload.run_ns[row]  # its own limit, as it would anywhere
-        if job.id in kept_out or (job.id in cut and not overran) or orphaned:
+        orphaned = job.id in schedule.cancelled and any(one in kept_out or was_cut(one) for one in job.after)
+        if job.id in kept_out or was_cut(job.id) or orphaned:
             yield row
             kept_out.add(job.id)

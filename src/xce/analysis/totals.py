@@ -86,6 +86,16 @@ def bounded_slowdown(wait_s: float, run_s: float) -> float:
     return slowdown if slowdown > 1.0 else 1.0
 
 
+def unfinished(jobs: list[JobSpec], start_ns: list[int], end_ns: list[int], run_ns: list[int]) -> list[int]:
+    """Return the positions of the jobs that did not run, or ended early and not at their own limit."""
+    return [
+        index
+        for index, start in enumerate(start_ns)
+        if start < 0
+        or (end_ns[index] - start < run_ns[index] and not 0 < jobs[index].limit_ns < run_ns[index])
+    ]
+
+
 def ends_of(start_ns: list[int], run_ns: list[int]) -> list[int]:
     return [start + run_ns[index] if start >= 0 else -1 for index, start in enumerate(start_ns)]
 

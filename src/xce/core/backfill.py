@@ -12,14 +12,17 @@ from typing import Final
 
 from xce.core.demand import Demand
 from xce.core.hosts import without
-from xce.core.jobs import ANY_LIMIT, READY, Job
+from xce.core.jobs import ANY_LIMIT, READY, Job, JobClass
 from xce.core.ledger import Ledger
 from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import Backfill, Config
+from xce.core.model.reasons import Cause, reason
 from xce.core.model.specs import NEVER
 from xce.core.placement import Placement
 from xce.core.rooms import Window
 from xce.core.timeline import FAR, Span, end_of
+
+BUSY: Final = reason(Cause.RESOURCES)
 
 
 class Backfiller:
@@ -75,6 +78,14 @@ class Backfiller:
     def is_full(self) -> bool:
         """Say whether a job that cannot start now would get no reservation, so that later ones pass it."""
         return len(self.blocked) >= self.depth and not self.strict
+
+    def stays_busy(self, job_class: JobClass) -> bool:
+        """Say whether a class was told that the hosts are busy, and a try would only find that again."""
+        if job_class.reported is not BUSY or not (job_class.plain and self.is_full()):
+            return False
+        ledger, shape = self.ledger, job_class.shape
+        hosts = ledger.floor_of(shape) if len(shape.preempts) > 0 else ledger.timeline.now
+        return ledger.classes.impossible(shape) is None and not hosts.has_room(shape.demand)
 
     def passes_over(self, job: Job) -> bool:
         """Say whether a job can neither start nor get a reservation in the rest of this session."""

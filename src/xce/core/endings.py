@@ -14,7 +14,7 @@ class Ending:
     """A job's end. Those at one time are in the order of their jobs' ids."""
 
     def __init__(self, end_ns: int, job_id: int) -> None:
-        self.end_ns: Final = end_ns
+        self.end_ns = end_ns
         self.job_id: Final = job_id
 
     def after(self, other: Ending) -> bool:

@@ -42,6 +42,9 @@ from xce.core.session import Session
 from xce.core.terms import Policy
 from xce.errors import InputError
 
+_JobsPush: Final = JobsPush  # compiled code looks up an imported class each time, but not a Final
+_JobStateChange: Final = JobStateChange
+
 
 class Core:
     def __init__(
@@ -65,9 +68,9 @@ class Core:
         self.require_idle()
         self.pickers.context.event_ns = now_ns
         for event in events if isinstance(events, list) else list(events):  # a list compiles to less
-            if type(event) is JobStateChange:
+            if type(event) is _JobStateChange:
                 self._change_state(event)
-            elif type(event) is JobsPush:
+            elif type(event) is _JobsPush:
                 self._push_jobs(event)
             else:
                 self._apply(event)

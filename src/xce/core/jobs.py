@@ -127,11 +127,11 @@ class JobClass:
         self.shape: Final = shape
         self.queue: Final = shape.queue
         self.default_time_ns: Final = terms.default_time_ns
-        self.unlimited: Final = not limits
         self.limits: Final = limits  # in the order in which they are named
         self.own_limits: Final = [limit for limit in limits if limit.rule.own or limit.late]
         self.late_limits: Final = [limit for limit in limits if limit.late]
         self.divides: Final = bool(self.own_limits)  # those set it apart from other classes of its shape
+        self.plain: Final = not (limits or shape.demand.shared_needs or shape.queue.config.run_windows)
         self.one_user: Final = any(rule.per_user for rule in terms.rules)
         self.ready = 0  # how many of its jobs are READY
         self.reported: Reason | None = None  # its last `Pend`, while it has READY jobs

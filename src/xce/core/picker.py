@@ -11,7 +11,7 @@ from typing import ClassVar, Final, NamedTuple
 
 from mypy_extensions import mypyc_attr
 
-from xce.core.jobs import Job
+from xce.core.jobs import Job, JobClass
 from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import Config, QueueConfig
 from xce.core.model.events import JobRusage
@@ -155,6 +155,9 @@ class Cluster:
 
     def _version(self) -> int:
         """Return a number that changes with the hosts."""
+        raise NotImplementedError
+
+    def _needs_no_try(self, job_class: JobClass) -> bool:
         raise NotImplementedError
 
     def _passes_over(self, job: Job) -> bool:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Final
 
-from xce.core.backfill import Backfiller
+from xce.core.backfill import BUSY, Backfiller
 from xce.core.demand import Demand
-from xce.core.jobs import ANY_LIMIT, Allocation, Job, Shape
+from xce.core.jobs import ANY_LIMIT, Allocation, Job
 from xce.core.ledger import Ledger
 from xce.core.limits import first_passed, refused_from_ns
 from xce.core.model.config import Backfill, Config
@@ -23,7 +23,6 @@ from xce.core.slurm_backfill import SlurmBackfiller
 from xce.core.timeline import end_of
 from xce.core.view import ClusterView
 
-BUSY: Final = reason(Cause.RESOURCES)
 RESERVED: Final = reason(Cause.RESERVED)
 BOOKED: Final = reason(Cause.BOOKED)
 BEHIND: Final = reason(Cause.BEHIND)
@@ -129,7 +128,7 @@ class Session:
             ledger.pickers.of(job).pended(job, ANY_LIMIT)
             return None
         shape = job_class.shape
-        if job_class.reported is BUSY and job_class.unlimited and self._stays_busy(shape):
+        if backfill.stays_busy(job_class):
             job_class.fail(0)
             ledger.pickers.of(job).pended(job, 0)
             return None
@@ -166,14 +165,6 @@ class Session:
             if bound_ns:
                 bound_ns = backfill.bound_ns(job, preempts)
         return self._block(job, fits, backfill.block(job, bound_ns))
-
-    def _stays_busy(self, shape: Shape) -> bool:
-        """Say whether a shape is sure to find no room and get no reservation. Most tries end here."""
-        ledger = self.ledger
-        if not (self.backfill.is_full() and shape.queue.open) or shape.demand.shared_needs:
-            return False
-        hosts = ledger.floor_of(shape) if len(shape.preempts) > 0 else ledger.timeline.now
-        return ledger.classes.impossible(shape) is None and not hosts.has_room(shape.demand)
 
     def _block(self, job: Job, fits: bool, bound_ns: int) -> Pend | None:
         why = self.why_blocked(job.job_class.shape.demand, fits)

@@ -42,22 +42,21 @@ class Lack:
         self.at_ns: Final = at_ns
 
 
-class TimePoint:
-    def __init__(self, at_ns: int, placement: Placement, sign: int) -> None:
-        self.at_ns = at_ns
+class TimePoint(Ending):
+    def __init__(self, at_ns: int, placement: Placement, sign: int, job_id: int = 0) -> None:
+        super().__init__(at_ns, job_id)
+        self.at_ns = at_ns  # an end that is overdue is put off
         self.placement: Final = placement
         self.sign: Final = sign  # -1 for a start, +1 for an end
         self.free_slots = 0
 
 
-class Span(Ending):
-    """A placement, from one time until another."""
+class Span(TimePoint):
+    """A placement, from one time until another. It is itself the point of its end."""
 
     def __init__(self, job_id: int, placement: Placement, start_ns: int, end_ns: int) -> None:
-        super().__init__(end_ns, job_id)
-        self.placement: Final = placement
+        super().__init__(end_ns, placement, 1, job_id)
         self.start_ns: Final = start_ns
-        self.ending: Final = TimePoint(end_ns, placement, 1)
         self.limit_ns = 0  # of a reservation: the time limit for which it was made
         self.lack_ns = NEVER  # and when those made before it first leave too few slots for it
 
@@ -116,7 +115,7 @@ class Timeline:
         afresh = self.hosts.stale or self.calendar.last_end_ns > self.now_ns
         self.keep(0 if afresh else self._count_from(span.end_ns), span)
         if self.reserved:
-            end_ns = span.ending.at_ns
+            end_ns = span.at_ns
             free_slots = self.net_slots(_first_after(self.points, end_ns - 1)) + self._slack()
             for at, reserved in enumerate(self.reserved):
                 if reserved.placement.demand.slots <= free_slots and self._might_start_before(at, end_ns):
@@ -359,9 +358,9 @@ class Timeline:
         while True:
             if self._unlisted and running[self._unlisted - 1].end_ns <= at_ns:
                 self._unlisted -= 1
-                point = running[self._unlisted].ending
+                point = running[self._unlisted]
             elif ending and ending[-1].end_ns <= at_ns:
-                point = ending.pop().ending
+                point = ending.pop()
             else:
                 return at_ns != NEVER
             free_slots += point.placement.slots
@@ -390,8 +389,8 @@ class Timeline:
                 cursor.shared.change_spares(start_ns, end_ns, by, _NO_SLOTS, by.demand.shared_needs, sign)
 
     def _list_end(self, span: Span, at: int) -> None:
-        span.ending.free_slots = self.net_slots(at) + span.placement.slots
-        self.points.insert(at, span.ending)
+        span.free_slots = self.net_slots(at) + span.placement.slots
+        self.points.insert(at, span)
 
     def _leave_spares(self, span: Span, cursor: Occupancy) -> None:
         """Note what it leaves of each host. One that it fills is simply barred to whatever would cross it."""

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Final
 
 from xce.core.backfill import Backfiller
-from xce.core.jobs import Job
+from xce.core.jobs import Job, JobClass
 from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import RESOURCES
 from xce.core.picker import Cluster, JobView, view_of
@@ -48,6 +48,11 @@ class ClusterView(Cluster):
 
     def _version(self) -> int:
         return self._ledger.hosts.layout
+
+    def _needs_no_try(self, job_class: JobClass) -> bool:
+        """A query takes the pickers through every class, and so does the debugger."""
+        deciding = job_class.shape.progress.session > 0 and self._ledger.pickers.on_offer is None
+        return deciding and self._backfill.stays_busy(job_class)
 
     def _passes_over(self, job: Job) -> bool:
         return job.job_class.limited is not None or self._backfill.passes_over(job)

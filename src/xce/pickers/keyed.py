@@ -61,7 +61,11 @@ class KeyPicker(Picker):
             self._second_in = -1
 
     def next_job(self) -> JobView | None:
-        if self._second is None or self._second_in < 0:
+        if self._second is None:
+            entry = self._index.next_entry()
+            while entry is not None and entry.job._scene.cluster._needs_no_try(entry.queue.job_class):
+                entry = self._index.next_entry()
+        elif self._second_in < 0:
             entry = self._index.next_entry()
         else:
             while (

@@ -12,7 +12,7 @@ from heapq import heappop, heappush
 from typing import Final
 
 from xce.config.windows import window_events
-from xce.core.endings import Ending, add_among
+from xce.core.endings import Ending, add_among, place_among
 from xce.core.engine import Core
 from xce.core.model.decisions import Cancel, Decision, Dispatch, Preempt
 from xce.core.model.events import Event, HostLoss, JobsPush, JobStateChange, JobUpdate, LimitChange
@@ -29,6 +29,9 @@ Observer = Callable[[int, list[Event], list[Decision]], None]
 DONE: Final = JobState.DONE
 TIMEOUT: Final = JobState.TIMEOUT
 PENDING: Final = JobState.PENDING
+_Dispatch: Final = Dispatch  # compiled code looks up an imported class each time, but not a Final
+_JobsPush: Final = JobsPush
+_JobStateChange: Final = JobStateChange
 WHOLE_LIMIT: Final = -1  # as a run time: the job succeeds at its limit, and with no limit never ends
 END_OF_TIME_NS: Final = 53_325 * DAY_NS  # the end of 2115, which is within the times that the core takes
 PROGRESS_EVERY: Final = 4096  # sessions
@@ -36,15 +39,15 @@ IDLE_NS: Final = 15 * DAY_NS  # windows repeat weekly, so a job that waits this 
 
 
 class Run(Ending):
-    """One attempt at a job."""
+    """A job from its arrival to its end. The times, state and hosts are those of its present attempt."""
 
-    def __init__(
-        self, row: int, job_id: int, end_ns: int, state: JobState, shares: Sequence[HostGrant]
-    ) -> None:
-        super().__init__(end_ns, job_id)
-        self.row: Final = row
-        self.state: Final = state
-        self.shares: Final = shares
+    def __init__(self, job_id: int, row: int, run_ns: int) -> None:
+        super().__init__(NEVER, job_id)
+        self.row: Final = row  # -1: only the core knows of it, as in a forecast
+        self.run_ns: Final = run_ns
+        self.start_ns = -1
+        self.state = DONE
+        self.shares: Sequence[HostGrant] = ()
 
 
 class Watcher:
@@ -71,7 +74,7 @@ class SimulatedCluster:
         self.jobs: Final[list[JobSpec]] = []
         self.start_ns: Final[list[int]] = []  # of each job's last attempt; -1: none
         self.end_ns: Final[list[int]] = []
-        self.runs: Final[list[Run]] = []  # the next to end last
+        self.runs: Final[list[Run]] = []  # those that have started, the next to end last
         self.outcomes: Final[dict[int, JobState]] = {}  # of jobs that end, or have ended, other than DONE
         self.cancelled: Final[set[int]] = set()  # while they waited
         self.orphaned = 0  # how many of those the core cancelled, for a parent's failure
@@ -88,10 +91,13 @@ class SimulatedCluster:
         self._together: Final[dict[int, tuple[int, ...]]] = {}
         self._requeue_delay_ns = 0
         self._gate: Gate | None = None
-        self._rows: Final[dict[int, int]] = {}  # of the jobs that have arrived
+        self._live: Final[dict[int, Run]] = {}  # the jobs that have arrived and not ended
+        self._rows: Final[dict[int, int]] = {}  # by job, once anyone asks
         self._arrays: Final[dict[int, list[int]]] = {}  # the tasks that have arrived
         self._arrivals: list[int] = []  # rows, the next one last
         self._next_arrival_ns = NEVER
+        self._already_running: list[RunningJob] = []  # of the jobs that are arriving, and their parents
+        self._parents: list[int] = []
         self._planned: Final[list[tuple[int, int, Event]]] = []  # a heap
         self._planned_count = 0
         self._now_ns = core.now_ns  # of the session
@@ -189,7 +195,7 @@ class SimulatedCluster:
         while self.runs and self.runs[-1].end_ns <= now_ns:
             run = self.runs.pop()
             self._release(run, run.state, now_ns)
-            events.append(JobStateChange(run.job_id, run.state))
+            events.append(_JobStateChange(run.job_id, run.state))
         if self._next_arrival_ns <= now_ns:
             self._take_arrivals(now_ns, events)
         if self._planned or self._windows_ns <= now_ns:
@@ -215,7 +221,7 @@ class SimulatedCluster:
         if decision is None:
             for watcher in self.watchers:
                 watcher.session_ended(now_ns)
-        elif type(decision) is Dispatch:
+        elif type(decision) is _Dispatch:
             self._dispatch(decision, now_ns)
         elif type(decision) is Preempt:
             for victim in decision.victims:
@@ -237,17 +243,18 @@ class SimulatedCluster:
 
     def _gather(self, job_id: int, start_ns: int) -> int:
         """Return when a component starts. It holds its hosts until the last has its own, or for a day."""
-        rows = [self._rows.get(other, -1) for other in self._together[job_id] if other != job_id]
-        if any(row < 0 or self.start_ns[row] < 0 for row in rows):
+        others = [other for other in self._together[job_id] if other != job_id]
+        runs = [self._live[other] for other in others if other in self._live]
+        if any(run.start_ns < 0 for run in runs) or not all(
+            other in self._live or (self._has_ended(other) and other not in self.cancelled)
+            for other in others
+        ):
             return start_ns + DAY_NS
-        for row in rows:
-            if self.start_ns[row] > start_ns:
-                run = self._take_run(row)
-                add_among(
-                    self.runs,
-                    Run(row, run.job_id, run.end_ns - self.start_ns[row] + start_ns, run.state, run.shares),
-                )
-                self.start_ns[row] = start_ns
+        for run in runs:
+            if run.start_ns > start_ns:
+                self._unlist(run)
+                run.end_ns += start_ns - run.start_ns
+                self._list(run, start_ns)
         return start_ns
 
     def _adopt(self, snapshot: Snapshot) -> None:
@@ -264,7 +271,7 @@ class SimulatedCluster:
 
     def _arrive(self, spec: JobSpec, row: int) -> None:
         job_id, array_id = spec.id, spec.array_id
-        self._rows[job_id] = row
+        self._live[job_id] = Run(job_id, row, self._run_ns[row])
         if array_id:
             self._arrays.setdefault(array_id, []).append(job_id)
         if self._gate is not None:
@@ -274,8 +281,7 @@ class SimulatedCluster:
 
     def _take_arrivals(self, now_ns: int, events: list[Event]) -> None:
         specs = []
-        running = []
-        parents: list[int] = []
+        running, parents = self._already_running, self._parents
         while self._next_arrival_ns <= now_ns:
             row = self._arrivals.pop()
             self._find_next_arrival()
@@ -296,9 +302,10 @@ class SimulatedCluster:
                 self._start(spec.id, run.start_ns, run.limit_ns, run.shares)
             elif spec.after or spec.after_any or spec.after_fail:
                 parents += spec.after + spec.after_any + spec.after_fail
-        events.append(JobsPush(tuple(specs), tuple(running)))
+        events.append(_JobsPush(tuple(specs), tuple(running) if running else ()))
         self._busy_ns = max(self._busy_ns, now_ns)
-        if parents:
+        if running or parents:
+            self._already_running, self._parents = [], []
             for parent_id in dict.fromkeys(parents):
                 self._repeat_end(parent_id, events)
 
@@ -310,16 +317,19 @@ class SimulatedCluster:
             events.append(JobStateChange(parent_id, JobState.FAILED if failed else DONE))
 
     def _has_ended(self, job_id: int) -> bool:
+        for row in range(len(self._rows), len(self.jobs)):
+            self._rows[self.jobs[row].id] = row
         return job_id in self.cancelled or (job_id in self._rows and self.end_ns[self._rows[job_id]] >= 0)
 
     def _take_planned(self, now_ns: int, events: list[Event]) -> None:
         config = self.core.config
         while self._planned and self._planned[0][0] <= now_ns:
             event = heappop(self._planned)[2]
-            if isinstance(event, JobStateChange) and event.job_id in self._rows:
-                if self._has_ended(event.job_id):
+            if isinstance(event, JobStateChange):
+                if event.job_id in self._live:
+                    self._stop(event.job_id, event.state, now_ns)
+                elif self._has_ended(event.job_id):
                     continue
-                self._stop(event.job_id, event.state, now_ns)
             events.append(event)
             if isinstance(event, HostLoss):
                 self._lose_jobs(event.host, now_ns, events)
@@ -336,7 +346,7 @@ class SimulatedCluster:
         for run in self.runs[::-1]:
             if any(share.host == host for share in run.shares):
                 state = PENDING if run.job_id in self._rerunnable else JobState.LOST
-                self.runs.remove(run)
+                self._unlist(run)
                 self._release(run, state, now_ns)
                 events.append(JobStateChange(run.job_id, state))
                 if state is PENDING:
@@ -348,51 +358,57 @@ class SimulatedCluster:
             self.add_event(now_ns + self._requeue_delay_ns, JobUpdate(job_id, held=False))
 
     def _change_limit(self, job_id: int, limit_ns: int) -> None:
-        row = self._rows.get(job_id, -1)
-        if row >= 0 and self.start_ns[row] >= 0 and self.end_ns[row] < 0:
-            add_among(self.runs, self._run(row, job_id, limit_ns, self._take_run(row).shares))
+        run = self._live.get(job_id)
+        if run is not None and run.start_ns >= 0:
+            self._unlist(run)
+            self._plan_end(run, run.start_ns, limit_ns)
 
-    def _row(self, job_id: int) -> int:
-        """A job that only the core knows of, as in a forecast, gets its row now, and uses its whole limit."""
-        row = self._rows.get(job_id, -1)
-        if row < 0:
-            row = self._rows[job_id] = len(self.jobs)
-            self.jobs.append(JobSpec(job_id, 0))
-            self._arrival_ns.append(0)
-            self._run_ns.append(WHOLE_LIMIT)
-            self.start_ns.append(-1)
-            self.end_ns.append(-1)
-        return row
+    def _run_of(self, job_id: int) -> Run:
+        """A job that only the core knows of uses its whole limit."""
+        run = self._live.get(job_id)
+        if run is None:
+            run = self._live[job_id] = Run(job_id, -1, WHOLE_LIMIT)
+        return run
 
     def _start(self, job_id: int, start_ns: int, limit_ns: int, shares: Sequence[HostGrant]) -> None:
-        row = self._row(job_id)
-        self.start_ns[row] = start_ns
-        add_among(self.runs, self._run(row, job_id, limit_ns, shares))
+        run = self._run_of(job_id)
+        run.shares = shares
+        self._plan_end(run, start_ns, limit_ns)
         for watcher in self.watchers:
             watcher.dequeued(job_id)
 
-    def _run(self, row: int, job_id: int, limit_ns: int, shares: Sequence[HostGrant]) -> Run:
-        start_ns, run_ns = self.start_ns[row], self._run_ns[row]
-        state = self.outcomes.get(job_id, DONE) if self.outcomes else DONE
+    def _plan_end(self, run: Run, start_ns: int, limit_ns: int) -> None:
+        job_id, run_ns = run.job_id, run.run_ns
+        run.state = self.outcomes.get(job_id, DONE) if self.outcomes else DONE
         if 0 < limit_ns < run_ns and not (self._overran_ns and self._overran_ns.get(job_id) == limit_ns):
-            run_ns, state = limit_ns, TIMEOUT
-        end_ns = start_ns + run_ns
+            run_ns, run.state = limit_ns, TIMEOUT
+        run.end_ns = start_ns + run_ns
         if run_ns == WHOLE_LIMIT:
-            end_ns = start_ns + limit_ns if 0 < limit_ns < END_OF_TIME_NS - start_ns else NEVER
-        elif end_ns >= END_OF_TIME_NS:
+            run.end_ns = start_ns + limit_ns if 0 < limit_ns < END_OF_TIME_NS - start_ns else NEVER
+        elif run.end_ns >= END_OF_TIME_NS:
             raise InputError(f"job {job_id} would end after the year 2115, where simulated time ends")
-        return Run(row, job_id, end_ns, state, shares)
+        self._list(run, start_ns)
 
-    def _take_run(self, row: int) -> Run:
-        return self.runs.pop(next(place for place, run in enumerate(self.runs) if run.row == row))
+    def _list(self, run: Run, start_ns: int) -> None:
+        self._set_start(run, start_ns)
+        add_among(self.runs, run)
+
+    def _unlist(self, run: Run) -> None:
+        self.runs.pop(place_among(self.runs, run))
+
+    def _set_start(self, run: Run, start_ns: int) -> None:
+        run.start_ns = start_ns
+        if run.row >= 0:
+            self.start_ns[run.row] = start_ns
 
     def _stop(self, job_id: int, state: JobState, now_ns: int) -> None:
         """End or preempt a job before its time."""
-        row = self._row(job_id)
-        if self.start_ns[row] >= 0:
-            if state is PENDING:
-                self.preempted_slot_ns += self.jobs[row].slots * max(now_ns - self.start_ns[row], 0)
-            self._release(self._take_run(row), state, now_ns)
+        run = self._run_of(job_id)
+        if run.start_ns >= 0:
+            if state is PENDING and run.row >= 0:
+                self.preempted_slot_ns += self.jobs[run.row].slots * max(now_ns - run.start_ns, 0)
+            self._unlist(run)
+            self._release(run, state, now_ns)
         elif state is not PENDING:
             self.cancelled.add(job_id)
             self._end(job_id, state)
@@ -401,16 +417,18 @@ class SimulatedCluster:
 
     def _release(self, run: Run, state: JobState, now_ns: int) -> None:
         for watcher in self.watchers:
-            watcher.released(run, self.start_ns[run.row] - self.start_delay_ns, now_ns)
+            watcher.released(run, run.start_ns - self.start_delay_ns, now_ns)
             if state is PENDING:
                 watcher.queued(run.job_id)
         if state is PENDING:
-            self.start_ns[run.row] = -1
+            self._set_start(run, -1)
             return
-        self.end_ns[run.row] = now_ns if run.end_ns <= now_ns else max(now_ns, self.start_ns[run.row])
+        if run.row >= 0:
+            self.end_ns[run.row] = now_ns if run.end_ns <= now_ns else max(now_ns, run.start_ns)
         self._end(run.job_id, state)
 
     def _end(self, job_id: int, state: JobState) -> None:
+        del self._live[job_id]
         self.ended += 1
         if state is not DONE:
             self.outcomes[job_id] = state

@@ -170,7 +170,7 @@ def _fit_projects(workload: Workload, cluster: Cluster) -> Cluster:
     config = cluster.config
     if is_recording(workload) or (config.project_rules and not workload.requests):
         return cluster
-    if {job.project for job in workload.jobs} <= {"", *config.projects}:
+    if {"", *config.projects}.issuperset(map(attrgetter("project"), workload.jobs)):
         return cluster
     return replace(cluster, config=replace(config, open_projects=True))
 

@@ -6,7 +6,6 @@ are exact decimals. Memory, status, queue, partition and preceding job do not af
 
 import re
 from collections.abc import Iterable
-from decimal import Decimal
 from typing import Any, Final
 
 from msgspec import json
@@ -25,7 +24,7 @@ _COMMENTS: Final = (";", "#")
 # Final, so that the compiled loop does not look them up for each row.
 _LATEST_NS: Final = LATEST_NS
 _MAX_ID: Final = MAX_ID
-_numbers_in: Final = json.Decoder(int | Decimal).decode_lines  # takes any white space between them
+_numbers_in: Final = json.Decoder(int | float).decode_lines  # takes any white space between them
 
 
 def read_swf(blocks: Iterable[list[str]]) -> Workload:
@@ -37,11 +36,15 @@ def read_swf(blocks: Iterable[list[str]]) -> Workload:
 
 
 def _fields_of(line: str) -> list[Any]:
-    """Return a row's numbers, or its words if any is not a number as JSON spells them."""
+    """Return a row's numbers, or its words if a number is not as JSON spells them or may be inexact."""
     try:
-        return _numbers_in(line)
+        numbers = _numbers_in(line)
     except ValueError:
         return line.split()
+    for at, number in enumerate(numbers):
+        if isinstance(number, float) and at not in (5, 6, 9):  # CPU time and memory, which are not read
+            return line.split()
+    return numbers
 
 
 def _scaled(number: object, unit: int) -> int:
