@@ -7,15 +7,18 @@ import pytest
 from msgspec.structs import replace
 
 from tests.core.bench import Bench, host, job
+from tests.core.site import Site
 from tests.pickers import naive_orders
 from xce.core.engine import Core
-from xce.core.model.config import ProjectConfig, QosConfig, QueueConfig
+from xce.core.model.config import Backfill, ProjectConfig, QosConfig, QueueConfig
 from xce.core.model.decisions import Pend
 from xce.core.model.events import ConfigUpdate, HostPush, JobStateChange, JobUpdate
 from xce.core.model.specs import JobState
 from xce.pickers import Picker
 from xce.pickers.fairshare import FEW_QUEUES
+from xce.pickers.registry import built_in_registry, factory_of
 from xce.sim.cluster import SimulatedCluster
+from xce.testing.contract import play
 from xce.text.units import SECOND_NS
 
 HOSTS = (host("a", 8, mem=64, gpus=2), host("b", 8, mem=64))
@@ -175,3 +178,21 @@ def test_a_key_of_the_time_starts_the_jobs_that_sorting_afresh_does(seed):
     assert [each for each in fast if type(each[1]) is not Pend] == [
         each for each in plain if type(each[1]) is not Pend
     ]
+
+
+@pytest.mark.parametrize("backfill", Backfill)
+def test_so_it_does_under_a_whole_policy(backfill):
+    def starts(definition):
+        registry = built_in_registry()
+        registry.add("mine", factory_of(definition))
+        sessions = play(Site(f"timed{backfill}", "mine", backfill), Core(registry))
+        return [(at_ns, each) for at_ns, _, made in sessions for each in made if type(each) is not Pend]
+
+    assert starts(slowdown) == starts(Resorts) != []
+
+
+@pytest.mark.parametrize("size", [1 << 53, 1 << 70, 1 << 2000], ids=["53 bits", "70 bits", "2,000 bits"])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_long_keys_that_differ_in_their_last_bit_keep_their_order(size, sign):
+    bench = Bench(host("a", 4), picker=lambda job: sign * size - job.id)
+    assert bench.started(*map(job, range(1, 5))) == [4, 3, 2, 1]

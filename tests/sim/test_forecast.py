@@ -30,6 +30,13 @@ def test_there_is_no_expected_start_behind_a_job_with_no_limit():
     assert forecast(bench.core, 2, 0) == Forecast(None, Unknown.NO_LIMITS)
 
 
+def test_a_forecast_takes_in_only_the_jobs_that_it_starts():
+    bench = Bench(host("a", 1))
+    bench.go(*(job(n, limit=10) for n in range(1, 1000)))
+    cluster = forecast_module._simulated(bench.core)
+    assert (len(cluster.jobs), [run.job_id for run in cluster.runs]) == (0, [1])
+
+
 @pytest.mark.parametrize("after", [(), (1,)])
 def test_there_is_no_expected_start_on_closed_hosts(after):
     bench = Bench(host("a", 1), host("b", 2))

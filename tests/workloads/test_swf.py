@@ -32,6 +32,14 @@ def test_a_loose_header_decimals_and_disorder_are_read(load):
     ]
 
 
+def test_a_number_is_read_exactly_however_it_is_spelled(load):
+    rows = row("007", "1700000000.123456789") + row("+8", 1700000001, run=".5") + row(9, 1700000002)
+    workload = load(rows.replace(" -1 -1 4", " 9.25 -1 4"))
+    assert [job.id for job in workload.jobs] == [7, 8, 9]
+    assert (workload.jobs[0].submit_ns, workload.run_ns[1]) == (1_700_000_000_123_456_789, S // 2)
+    assert {job.user for job in workload.jobs} == {"7"}
+
+
 def test_skips_and_assumptions_are_counted(load):
     rows = [row(1, run=0), row(2, submit=-1), row(3, asked=-1), row(4, asked=-1, given=2, limit=-1)]
     workload = load("".join(rows))

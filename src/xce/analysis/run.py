@@ -145,7 +145,7 @@ def _admitted(submitted: list[JobSpec], jobs: list[JobSpec]) -> dict[int, tuple[
 
 def _never_started(cluster: SimulatedCluster, rows: int) -> dict[int, Reason]:
     """Return the jobs that are still pending when nothing more can happen, each with its reason."""
-    if -1 not in cluster.end_ns:
+    if not cluster.core.ledger.jobs:
         return {}
     ids = [job.id for job, end_ns in zip(cluster.jobs[:rows], cluster.end_ns, strict=False) if end_ns < 0]
     reasons = queries.reasons(cluster.core, ids)

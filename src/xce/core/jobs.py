@@ -63,6 +63,7 @@ class Progress:
     def __init__(self) -> None:
         self.session = 0  # 0 between sessions
         self.turn = 0
+        self.tried = 0  # jobs, over all sessions: a count of work
 
 
 class Shape:

@@ -42,11 +42,14 @@ class Session:
         )
         self.progress: Final = ledger.classes.progress
         self.active = False
-        self.jobs_tried = 0  # over all sessions: a count of work
         self._opening = False
         self._claims: list[Allocation] = []  # those not yet looked at in this session, the oldest last
         self._candidates: Candidates | None = None  # of the last job to preempt, while they stay the same
         ledger.pickers.context.cluster = ClusterView(self.backfill)
+
+    @property
+    def jobs_tried(self) -> int:
+        return self.progress.tried
 
     def begin(self, number: int, now_ns: int) -> None:
         self.progress.session = number
@@ -119,7 +122,7 @@ class Session:
         return None
 
     def _decide(self, job: Job) -> Decision | None:
-        self.jobs_tried += 1
+        self.progress.tried += 1
         ledger, backfill, job_class = self.ledger, self.backfill, job.job_class
         if job_class.failed_session == self.progress.session and job.plan_ns >= job_class.bound_ns:
             ledger.pickers.of(job).pended(job, job_class.bound_ns)

@@ -171,10 +171,8 @@ class SlurmBackfiller(Backfiller):
         if plan.booked == len(plan.tested):
             return True
         vacancies: list[Vacancy] = []
-        slots, end_ns = (
-            self._gather(job, hosts, self._allowed(job), vacancies),
-            end_of(timeline.now_ns, job.plan_ns),
-        )
+        slots = self._gather(job, hosts, self._allowed(job), vacancies)
+        end_ns = end_of(timeline.now_ns, job.plan_ns)
         for vacancy in vacancies:
             vacancy.wanted = vacancy.usable
         while slots >= demand.slots and plan.booked < len(plan.tested):

@@ -51,8 +51,15 @@ class ClusterView(Cluster):
 
     def _needs_no_try(self, job_class: JobClass) -> bool:
         """A query takes the pickers through every class, and so does the debugger."""
-        deciding = job_class.shape.progress.session > 0 and self._ledger.pickers.on_offer is None
-        return deciding and self._backfill.stays_busy(job_class)
+        progress = job_class.shape.progress
+        if (
+            progress.session
+            and self._ledger.pickers.on_offer is None
+            and self._backfill.stays_busy(job_class)
+        ):
+            progress.tried += 1
+            return True
+        return False
 
     def _passes_over(self, job: Job) -> bool:
         return job.job_class.limited is not None or self._backfill.passes_over(job)

@@ -68,9 +68,7 @@ class KeyPicker(Picker):
         elif self._second_in < 0:
             entry = self._index.next_entry()
         else:
-            while (
-                entry := self._second.pop()
-            ) is not None and entry.job._job.offered_session == self._second_in:
+            while (entry := self._second.pop()) and entry.job._job.offered_session == self._second_in:
                 self._second.follow(entry, failed_bound_ns(entry.queue.job_class))
         return None if entry is None else entry.job
 

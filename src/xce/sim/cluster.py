@@ -245,10 +245,8 @@ class SimulatedCluster:
         """Return when a component starts. It holds its hosts until the last has its own, or for a day."""
         others = [other for other in self._together[job_id] if other != job_id]
         runs = [self._live[other] for other in others if other in self._live]
-        if any(run.start_ns < 0 for run in runs) or not all(
-            other in self._live or (self._has_ended(other) and other not in self.cancelled)
-            for other in others
-        ):
+        ran = [other for other in others if self._has_ended(other) and other not in self.cancelled]
+        if len(runs) + len(ran) < len(others) or any(run.start_ns < 0 for run in runs):
             return start_ns + DAY_NS
         for run in runs:
             if run.start_ns > start_ns:
