@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tests.core.bench import Bench, host, job
 from tests.core.site import Site
+from tests.core.test_properties import SEEDS
 from tests.pickers import naive_orders
 from xce.core.engine import Core
 from xce.core.model.config import Backfill, ProjectConfig, QosConfig, QueueConfig
@@ -182,13 +183,17 @@ def test_a_key_of_the_time_starts_the_jobs_that_sorting_afresh_does(seed):
 
 @pytest.mark.parametrize("backfill", Backfill)
 def test_so_it_does_under_a_whole_policy(backfill):
-    def starts(definition):
+    def core_with(definition):
         registry = built_in_registry()
         registry.add("mine", factory_of(definition))
-        sessions = play(Site(f"timed{backfill}", "mine", backfill), Core(registry))
-        return [(at_ns, each) for at_ns, _, made in sessions for each in made if type(each) is not Pend]
+        return Core(registry)
 
-    assert starts(slowdown) == starts(Resorts) != []
+    for seed in range(SEEDS):
+        plain = core_with(Resorts)
+        for now_ns, events, made in play(Site(seed, "mine", backfill), core_with(slowdown)):
+            plain.push_events(events, now_ns)
+            expected = [each for each in plain.go(now_ns) if type(each) is not Pend]
+            assert [each for each in made if type(each) is not Pend] == expected
 
 
 @pytest.mark.parametrize("size", [1 << 53, 1 << 70, 1 << 2000], ids=["53 bits", "70 bits", "2,000 bits"])
