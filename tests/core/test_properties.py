@@ -62,14 +62,20 @@ def test_the_core_decides_as_the_naive_loop_and_delays_no_reservation(scenarios)
 @pytest.mark.parametrize("backfill", Backfill)
 def test_so_it_does_on_crowded_clusters_with_plans_kept_between_sessions(picker, backfill):
     for seed in range(-(-SEEDS // 4)):
-        core, naive = Core(built_in_registry()), NaiveCore()
-        for now_ns, events, decisions in play(
-            Crowd(f"{picker}{backfill}{seed}", picker, backfill, 40, 9), core
-        ):
-            for event in events:
-                naive.push(event, now_ns)
-            assert split(decisions) == naive.go(now_ns)
-            validate(core)
+        check_crowd(picker, backfill, seed)
+
+
+def test_so_it_does_where_one_user_of_a_shape_is_past_the_depth_of_a_backfill_pass():
+    check_crowd("builtin_multifactor", Backfill.SLURM, 1)
+
+
+def check_crowd(picker, backfill, seed):
+    core, naive = Core(built_in_registry()), NaiveCore()
+    for now_ns, events, decisions in play(Crowd(f"{picker}{backfill}{seed}", picker, backfill, 40, 9), core):
+        for event in events:
+            naive.push(event, now_ns)
+        assert split(decisions) == naive.go(now_ns)
+        validate(core)
 
 
 @pytest.mark.parametrize("picker", PLAIN)

@@ -75,6 +75,10 @@ class Backfiller:
             self.blocked.append(job)
         return ANY_LIMIT if len(self.blocked) < self.depth else bound_ns
 
+    def binds_shape(self, job: Job) -> bool:
+        """Say whether what `block` returned also holds for the other classes of the job's shape."""
+        return True
+
     def is_full(self) -> bool:
         """Say whether a job that cannot start now would get no reservation, so that later ones pass it."""
         return len(self.blocked) >= self.depth and not self.strict

@@ -172,7 +172,7 @@ class Session:
     def _block(self, job: Job, fits: bool, bound_ns: int) -> Pend | None:
         why = self.why_blocked(job.job_class.shape.demand, fits)
         if job.job_class.divides:
-            job.job_class.shape.fail(None, why, bound_ns)
+            job.job_class.shape.fail(None, why, bound_ns if self.backfill.binds_shape(job) else ANY_LIMIT)
         return self._pend(job, why, bound_ns)
 
     def _passed_limit(self, job: Job, placement: Placement) -> Reason | None:

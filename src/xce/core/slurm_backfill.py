@@ -105,6 +105,10 @@ class SlurmBackfiller(Backfiller):
         self.all_kept = not self._depth_left and self._none_left
         return 0 if partition.closed_session == session or lacks_shared else job.plan_ns
 
+    def binds_shape(self, job: Job) -> bool:
+        """Not if only its user's depth is reached, since the jobs of others are still tested."""
+        return not self._depth_left or self._array_is_done(job) or self._is_too_deep(job, _USER)
+
     def passes_over(self, job: Job) -> bool:
         closed_session = self._partitions[job.job_class.queue.number].closed_session
         return not self._depth_left and closed_session == self.ledger.classes.progress.session
