@@ -9,10 +9,11 @@ from tests.core.naive import NaiveCore, split
 from tests.core.test_properties import SEEDS
 from xce.core.model.events import ConfigUpdate, HostPush, JobsPush
 from xce.pickers.fairshare import FEW_QUEUES
+from xce.testing.validation import validate
 from xce.text.units import SECOND_NS
 
 
-def follow_the_naive_loop(draw, hosts, backlog, new_job, **config):
+def follow_the_naive_loop(draw, hosts, backlog, new_job, whole_plans=False, **config):
     """Keep so many jobs in the core, and end each at some time before its limit."""
     bench, naive, ends, count = Bench(*hosts, **config), NaiveCore(), {}, 0
     naive.push(ConfigUpdate(bench.core.config))
@@ -28,6 +29,15 @@ def follow_the_naive_loop(draw, hosts, backlog, new_job, **config):
             naive.push(event)
         _, dispatches = split(bench.go(*events, at=second))
         assert dispatches == naive.go(bench.core.now_ns)[1]
+        validate(bench.core)
+        if whole_plans:
+            planned = bench.core.session.backfill.reservations(afresh=False)
+            assert [
+                (each.start_ns, {grant.host: grant.slots for grant in each.shares}) for each in planned
+            ] == [
+                (hold.start, {name: use["slots"] for name, use in hold.uses.items() if name})
+                for hold in naive.reservations
+            ]
         ends |= {each.job_id: second + draw.randint(1, each.limit_ns // SECOND_NS) for each in dispatches}
 
 
@@ -43,6 +53,23 @@ def test_a_plan_that_is_kept_in_part_decides_as_a_fresh_one(seed):
 
     resources = {"licence": 2} if seed % 2 else {}
     follow_the_naive_loop(draw, hosts, 14, new_job, backfill="conservative", resources=resources)
+
+
+@pytest.mark.parametrize("seed", range(2 * SEEDS))
+def test_so_does_one_on_hosts_that_differ(seed):
+    draw = Random(seed)
+    kinds = [(4, 8, 0), (4, 8, 0), (8, 8, 0), (6, 32, 0), (6, 16, 2)]
+    hosts = [host(f"n{n}", slots, mem=mem, gpus=gpus) for n, (slots, mem, gpus) in enumerate(kinds)]
+    asks = ["", "rusage[mem=3]", "rusage[mem=12]", "rusage[gpus=1]", "rusage[mem=2/slot] span[any]"]
+    asks += ["span[exclusive]", "span[ptile=2]", "rusage[licence=1]", "order[-slots]", "rusage[gpus=0.5]"]
+    shapes = [(draw.choice([1, 1, 2, 4]), draw.choice(asks)) for _ in range(5)] + [(9, "span[any]")]
+
+    def new_job(job_id):
+        slots, resreq = draw.choice(shapes)
+        return job(job_id, slots, limit=draw.choice([5, 9, 20, 40, 90]), resreq=resreq)
+
+    config = {"backfill": "conservative", "resources": {"licence": 2}}
+    follow_the_naive_loop(draw, hosts, 18, new_job, whole_plans=seed % 4 > 0, **config)
 
 
 @pytest.mark.parametrize("seed", range(-(-SEEDS // 8)))

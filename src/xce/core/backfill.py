@@ -20,7 +20,7 @@ from xce.core.model.reasons import Cause, reason
 from xce.core.model.specs import NEVER
 from xce.core.placement import Placement
 from xce.core.rooms import Window
-from xce.core.timeline import FAR, Span, end_of
+from xce.core.spans import FAR, Span, end_of
 
 BUSY: Final = reason(Cause.RESOURCES)
 

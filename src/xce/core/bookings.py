@@ -20,7 +20,7 @@ from xce.core.model.specs import NEVER
 from xce.core.neighbours import Vacancy
 from xce.core.outlook import Outlook, Prospect
 from xce.core.placement import Placement
-from xce.core.timeline import end_of
+from xce.core.spans import end_of
 
 
 class Tested:

@@ -16,10 +16,10 @@ from typing import Final
 from xce.core.demand import Demand
 from xce.core.model.reasons import Reason
 from xce.core.model.specs import NEVER, HostGrant, JobSpec
+from xce.core.spans import FAR as FAR
+from xce.core.spans import Span
 from xce.core.terms import Queue as Queue
 from xce.core.terms import Rule, Terms
-from xce.core.timeline import FAR as FAR
-from xce.core.timeline import Span
 
 GATED: Final = 0
 READY: Final = 1

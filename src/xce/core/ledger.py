@@ -20,8 +20,9 @@ from xce.core.model.specs import MAX_QUEUES, NEVER, WHOLE, HostGrant, JobSpec, J
 from xce.core.occupancy import Occupancy
 from xce.core.picker_set import PickerSet, may_be_estimated
 from xce.core.placement import Placement, held_in_all, placement_of
+from xce.core.spans import FAR, Span
 from xce.core.terms import Policy
-from xce.core.timeline import FAR, Span, Timeline
+from xce.core.timeline import Timeline
 
 PENDING: Final = JobState.PENDING
 DONE: Final = JobState.DONE

@@ -33,9 +33,9 @@ class Placement:
         self.slots = 0  # more than it asks for, if it is exclusive
         self.missing = demand.slots  # while hosts are offered
         self.whole = 0  # the hosts of which it takes every slot
-        self.opened = 0  # the hosts that it found idle
+        self.opened = 0  # the hosts that it found idle, or might if other jobs end early
         self.filled = 0  # once it is reserved, the hosts on which it leaves no slot
-        self.listed = True  # but not while the timeline takes out its points
+        self.listed = True  # until the timeline drops its reservation
         self._hosts = 0
         self._large_left = demand.large_count
         self._small_left = demand.small_count

@@ -24,7 +24,7 @@ from xce.core.model.config import Config, Reservation
 from xce.core.model.reasons import Cause, Reason, reason
 from xce.core.model.specs import NEVER, WHOLE, JobSpec
 from xce.core.placement import held_in_all
-from xce.core.timeline import end_of
+from xce.core.spans import end_of
 from xce.errors import InputError
 
 MAX_HOLDERS = 20

@@ -20,7 +20,7 @@ from xce.core.model.specs import NEVER, JobState
 from xce.core.placement import Placement, held_in_all
 from xce.core.preemption import Candidates, PreemptionPlan
 from xce.core.slurm_backfill import SlurmBackfiller
-from xce.core.timeline import end_of
+from xce.core.spans import end_of
 from xce.core.view import ClusterView
 
 RESERVED: Final = reason(Cause.RESERVED)

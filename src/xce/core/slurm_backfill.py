@@ -27,7 +27,7 @@ from xce.core.occupancy import Occupancy
 from xce.core.outlook import Outlook
 from xce.core.placement import Placement
 from xce.core.rooms import Window
-from xce.core.timeline import end_of
+from xce.core.spans import end_of
 
 _QUEUE: Final = 0  # kinds of depth; 2 is a user in a queue
 _USER: Final = 1

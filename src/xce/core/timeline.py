@@ -18,15 +18,16 @@ from typing import Final
 
 from xce.core.calendar import Calendar
 from xce.core.demand import Demand
-from xce.core.endings import Ending, add_among, place_among
+from xce.core.endings import add_among, place_among
 from xce.core.hosts import Hosts, HostSet
 from xce.core.model.specs import NEVER
+from xce.core.moves import Moves
 from xce.core.occupancy import Occupancy
 from xce.core.placement import Part, Placement
 from xce.core.resreq import Resreq
 from xce.core.rooms import Room, Window
+from xce.core.spans import Span, TimePoint, end_of, first_after
 
-FAR: Final = NEVER - (1 << 40)  # jobs with no limit are planned to end from here on
 _NO_SLOTS: Final = Part(0, 0, 0, 0)  # of the shared resources
 
 
@@ -40,25 +41,6 @@ class Lack:
         self.slots = slots
         self.from_ns: Final = from_ns
         self.at_ns: Final = at_ns
-
-
-class TimePoint(Ending):
-    def __init__(self, at_ns: int, placement: Placement, sign: int, job_id: int = 0) -> None:
-        super().__init__(at_ns, job_id)
-        self.at_ns = at_ns  # an end that is overdue is put off
-        self.placement: Final = placement
-        self.sign: Final = sign  # -1 for a start, +1 for an end
-        self.free_slots = 0
-
-
-class Span(TimePoint):
-    """A placement, from one time until another. It is itself the point of its end."""
-
-    def __init__(self, job_id: int, placement: Placement, start_ns: int, end_ns: int) -> None:
-        super().__init__(end_ns, placement, 1, job_id)
-        self.start_ns: Final = start_ns
-        self.limit_ns = 0  # of a reservation: the time limit for which it was made
-        self.lack_ns = NEVER  # and when those made before it first leave too few slots for it
 
 
 class Timeline:
@@ -79,6 +61,7 @@ class Timeline:
         self._unlisted = 0  # how many of `running` end beyond the points
         self._ending: list[Span] = []  # reservations that do, the latest first
         self._cursor: Occupancy | None = None
+        self._moves: Final = Moves(self.now, self.running, self.reserved)
         self._passed = -1  # how many points the cursor has passed; -1: it is not on the timeline
         self._version = 0  # of the hosts when the points were listed
         self._lasting = NEVER  # the reservations after so many are good for this session only
@@ -95,6 +78,8 @@ class Timeline:
         """Add a span that has begun. It must fit what is reserved."""
         add_among(self.running, span)
         self.now.apply(span.placement, -1)
+        if (by_host := self._moves.by_host) is not None:
+            self._moves.follow(span, by_host, True)
         if self.points:
             at = self._take(span, 0)
             if at < len(self.points):
@@ -105,35 +90,33 @@ class Timeline:
                 self._passed += 1
             elif self._passed >= 0:
                 self._seek(self._passed).apply(span.placement, -1)
-            if not self.hosts.pooled and (count := self._count_from(span.end_ns)) < len(self.reserved):
-                self._lasting = min(self._lasting, count)  # those that it crosses might prefer other hosts
+            if self.reserved and not self.hosts.pooled:
+                count = min(len(self.reserved), self._lasting)
+                self._lasting = min(self._lasting, self._moves.first_after_start(span, count, self.now_ns))
 
     def remove(self, span: Span) -> None:
         """Remove a span that has begun. Reservations stay, up to the first that could use its hosts."""
         self.running.pop(place_among(self.running, span))
         self.now.apply(span.placement, 1)
-        afresh = self.hosts.stale or self.calendar.last_end_ns > self.now_ns
-        self.keep(0 if afresh else self._count_from(span.end_ns), span)
-        if self.reserved:
-            end_ns = span.at_ns
-            free_slots = self.net_slots(_first_after(self.points, end_ns - 1)) + self._slack()
-            for at, reserved in enumerate(self.reserved):
-                if reserved.placement.demand.slots <= free_slots and self._might_start_before(at, end_ns):
-                    self.keep(at)
-                    break
+        if (by_host := self._moves.by_host) is not None:
+            self._moves.follow(span, by_host, False)
+        count = 0
+        if self.reserved and not self.hosts.stale:
+            counted = self.points if self.calendar.last_end_ns <= self.now_ns else None
+            if count := min(self._lasting, self._moves.first_after_end(span, counted, self.now_ns)):
+                self._unlist_end(span)
+        self.keep(count)
 
-    def keep(self, count: int, ended: Span | None = None) -> None:
-        """Drop all but the first reservations, and the end of a span that has ended before any of those."""
+    def keep(self, count: int) -> None:
+        """Drop all but the first reservations."""
         if count <= self._lasting:
             self._lasting = NEVER
         if count == 0 or self.reserved[0].start_ns == NEVER:  # no start would be left to hold the points
             self.clear()
-        elif ended is not None or count < len(self.reserved):
-            dropped = {} if ended is None else {ended.placement: -1}
+        elif count < len(self.reserved):
+            dropped = self.reserved[count:]
             while len(self.reserved) > count:
-                span = self.reserved.pop()
-                dropped[span.placement] = 0
-                self._change_spares(span, 1)
+                self._change_spares(self.reserved.pop(), 1)
             self._unlist(dropped)
 
     def clear(self) -> None:
@@ -165,7 +148,7 @@ class Timeline:
 
     def last_start(self, before_ns: int) -> TimePoint | None:
         """Return where the last reservation before this time begins."""
-        at = _first_after(self._starts, before_ns - 1)
+        at = first_after(self._starts, before_ns - 1)
         return self._starts[at - 1] if at else None
 
     def place(self, demand: Demand, end_ns: int) -> Placement | None:
@@ -193,8 +176,11 @@ class Timeline:
             window.barred |= closed
         return window
 
-    def first_with_slots(self, slots: int, limit_ns: int, at: int, before_ns: int) -> int:
-        """Return the first point from `at` on with enough slots for long enough, or -1. None fits sooner."""
+    def first_with_slots(self, slots: int, limit_ns: int, at: int, before_ns: int, tight: bool = True) -> int:
+        """Return the first point from `at` on with enough slots for long enough, or -1. None fits sooner.
+
+        Unless it is `tight`, every reservation is known to leave enough.
+        """
         wanted, slots = slots, slots - self._slack()
         points, starts = self.points, self._starts
         lack_ns = 0
@@ -209,7 +195,7 @@ class Timeline:
                 continue
             if at < len(points) and points[at].at_ns == point.at_ns:
                 continue
-            end_ns, later = end_of(point.at_ns, limit_ns), len(starts) - 1
+            end_ns, later = end_of(point.at_ns, limit_ns), len(starts) - 1 if tight else -1
             while later >= 0 and starts[later].at_ns > point.at_ns:
                 if starts[later].at_ns < end_ns and starts[later].free_slots < slots:
                     lack_ns = starts[later].at_ns
@@ -226,19 +212,20 @@ class Timeline:
             if other.placement.demand is demand and other.limit_ns <= limit_ns:
                 from_ns = other.start_ns
                 break
-        span = self._first_fit(job_id, demand, limit_ns, from_ns)
-        span.limit_ns, slots = limit_ns, demand.slots - self._slack()
+        lack_ns, last_lack_ns, slots = NEVER, 0, demand.slots - self._slack()
         for start in self._starts:
             if start.free_slots < slots:
-                span.lack_ns = start.at_ns
-                break
+                lack_ns, last_lack_ns = min(lack_ns, start.at_ns), start.at_ns
+        span = self._first_fit(job_id, demand, limit_ns, from_ns, last_lack_ns)
+        span.limit_ns, span.lack_ns = limit_ns, lack_ns
         self._reserve(span)
         return span
 
-    def _first_fit(self, job_id: int, demand: Demand, limit_ns: int, from_ns: int) -> Span:
-        at = _first_after(self.points, from_ns - 1) if from_ns else 0
+    def _first_fit(self, job_id: int, demand: Demand, limit_ns: int, start_ns: int, lack_ns: int) -> Span:
+        """Search from this time on. `lack_ns` is when a reservation last leaves too few slots."""
+        at = first_after(self.points, start_ns - 1) if start_ns else 0
         lacking = 0
-        while (at := self.first_with_slots(demand.slots, limit_ns, at, NEVER) + 1) > 0:
+        while (at := self.first_with_slots(demand.slots, limit_ns, at, NEVER, start_ns < lack_ns) + 1) > 0:
             start_ns = self.points[at - 1].at_ns
             end_ns = end_of(start_ns, limit_ns)
             if self.hosts.pooled:
@@ -247,6 +234,8 @@ class Timeline:
                 return Span(job_id, found, start_ns, end_ns)
             passed = self._passed
             cursor = self._seek(at)
+            if lacking > 0 and not self._gains(demand, passed, cursor):
+                continue
             window = self.window(demand, start_ns, end_ns)
             while lacking > 0 and passed < at:  # only a host on which something ends can have more to give
                 if self.points[passed].placement is self._nothing:  # an admin's reservation ends
@@ -261,6 +250,16 @@ class Timeline:
                 lacking = cursor.shortfall
             self._note_lack(demand, lacking, start_ns, end_ns)
         return Span(job_id, Placement(demand), NEVER, NEVER)
+
+    def _gains(self, demand: Demand, passed: int, cursor: Occupancy) -> bool:
+        """Say whether the points since then free anything that a demand could use if nothing came later."""
+        for at in range(passed, self._passed):
+            point = self.points[at]
+            if point.sign > 0 and (
+                point.placement is self._nothing or cursor.gain(point.placement, demand, None)
+            ):
+                return True
+        return False
 
     def _note_lack(self, demand: Demand, lacking: int, start_ns: int, end_ns: int) -> None:
         if demand.any_slots_will_do() and (last := self.last_start(end_ns)):
@@ -279,13 +278,14 @@ class Timeline:
             return
         while (not self.points or self.points[-1].at_ns < span.start_ns) and self._extend():
             pass
-        at = _first_after(self.points, span.start_ns)
+        at = first_after(self.points, span.start_ns)
         start = TimePoint(span.start_ns, span.placement, -1)
         start.free_slots = self.net_slots(at)
         if not self.hosts.pooled:
+            self._note_host(span, at)
             self._leave_spares(span, self._seek(at))
         self.points.insert(at, start)
-        self._starts.insert(_first_after(self._starts, span.start_ns), start)
+        self._starts.insert(first_after(self._starts, span.start_ns), start)
         for lack in self._lacks:
             if span.start_ns <= lack.from_ns and lack.at_ns < span.end_ns:
                 lack.slots -= span.placement.slots
@@ -295,32 +295,31 @@ class Timeline:
         elif span.end_ns != NEVER:
             add_among(self._ending, span)
 
-    def _count_from(self, at_ns: int) -> int:
-        """Return how many reservations were made before the first that starts before this time."""
-        for at, span in enumerate(self.reserved):
-            if span.start_ns < at_ns:
-                return at
-        return len(self.reserved)
+    def _unlist_end(self, span: Span) -> None:
+        """Give a span that has ended back to the points and spares that it crosses."""
+        if self._starts and self._starts[0].at_ns < span.end_ns:
+            self._change_spares(span, 1)
+        points, slots, at = self.points, span.placement.slots, 0
+        while at < len(points) and (point := points[at]) is not span:
+            point.free_slots += slots
+            at += 1
+        if at < len(points):
+            points.pop(at)
+        else:
+            self._unlisted -= 1
+        if at < self._passed:
+            self._passed -= 1
+        elif self._passed >= 0:
+            self._seek(self._passed).apply(span.placement, 1)
+        self._lacks.clear()
 
-    def _might_start_before(self, at: int, freed_ns: int) -> bool:
-        """Say whether a reservation might move, now that what was to be free at that time is free at once.
-
-        If it did not fit then, it can fit sooner only by ending before a start that it would have crossed.
-        """
-        span = self.reserved[at]
-        soonest_ns, latest_ns = end_of(self.now_ns, span.limit_ns), end_of(freed_ns, span.limit_ns)
-        if span.lack_ns < soonest_ns:
-            return False
-        return span.start_ns <= freed_ns or any(
-            soonest_ns <= other.start_ns < latest_ns for other in self.reserved[:at]
-        )
-
-    def _unlist(self, dropped: dict[Placement, int]) -> None:
-        """Take out the points of these placements, each given with the sign that it has before any point."""
+    def _unlist(self, dropped: list[Span]) -> None:
+        """Take out the points of these reservations."""
         points, passed, free_slots = self.points, self._passed, self.now.net_slots()
         self.points, self._starts, self._lacks = [], [], []
-        for placement in dropped:
-            placement.listed = False
+        for span in dropped:
+            span.placement.listed = False
+        begun: dict[Placement, None] = {}  # as the cursor sees them
         for at, point in enumerate(points):
             if point.placement.listed:
                 free_slots += point.placement.slots if point.sign > 0 else -point.placement.slots
@@ -329,13 +328,14 @@ class Timeline:
                 if point.sign < 0:
                     self._starts.append(point)
             elif at < passed:
-                dropped[point.placement] += point.sign
                 self._passed -= 1
+                if point.sign < 0:
+                    begun[point.placement] = None
+                else:
+                    del begun[point.placement]
         self._ending = [span for span in self._ending if span.placement.listed]
-        for placement, sign in dropped.items():
-            placement.listed = True
-            if sign and passed >= 0:
-                self._seek(self._passed).apply(placement, 1)
+        for placement in begun:
+            self._seek(self._passed).apply(placement, 1)
 
     def _slack(self) -> int:
         return 0 if self.hosts.pooled else self.now.slack()
@@ -378,7 +378,7 @@ class Timeline:
         return at
 
     def _change_spares(self, span: Span, sign: int) -> None:
-        """Take a span from the spares that it crosses, or give the last reservation back, with its own."""
+        """Take a span from the spares that it crosses, or give it back; the last reservation with its own."""
         if self._passed >= 0:
             cursor, by = self._seek(self._passed), span.placement
             start_ns, end_ns = span.start_ns, span.end_ns
@@ -392,13 +392,24 @@ class Timeline:
         span.free_slots = self.net_slots(at) + span.placement.slots
         self.points.insert(at, span)
 
+    def _note_host(self, span: Span, at: int) -> None:
+        """Let a reservation of a part of one host outlast the jobs that come and go beside it."""
+        placement, demand = span.placement, span.placement.demand
+        if demand.flexible or demand.large < demand.slots or placement.whole:
+            return
+        if not (demand.ordered or demand.cards() or demand.any_slots_will_do()):
+            span.host, placement.opened = placement.parts[0].bit, placement.hosts()
+            while at and not span.has_rivals and (point := self.points[at - 1]).at_ns == span.start_ns:
+                span.has_rivals = point.sign > 0 and point.placement.hosts() != placement.hosts()
+                at -= 1
+
     def _leave_spares(self, span: Span, cursor: Occupancy) -> None:
         """Note what it leaves of each host. One that it fills is simply barred to whatever would cross it."""
         placement, demand = span.placement, span.placement.demand
         filled = HostSet(len(cursor.rooms))
         for part in placement.parts:
             room = cursor.rooms[part.bit]
-            if not part.whole and room.slots == part.slots:
+            if not part.whole and room.slots == part.slots and span.host < 0:
                 filled.flip(part.bit)
             elif not part.whole:
                 room.leave_spare(span.start_ns, placement, part, demand.needs)
@@ -425,22 +436,6 @@ class Timeline:
             point = self.points[self._passed]
             cursor.apply(point.placement, -point.sign)
         return cursor
-
-
-def end_of(start_ns: int, limit_ns: int) -> int:
-    """Return until when a job needs its hosts."""
-    return NEVER if limit_ns == NEVER or start_ns >= FAR else start_ns + limit_ns
-
-
-def _first_after(points: list[TimePoint], at_ns: int) -> int:
-    low, high = 0, len(points)
-    while low < high:
-        middle = (low + high) >> 1
-        if points[middle].at_ns <= at_ns:
-            low = middle + 1
-        else:
-            high = middle
-    return low
 
 
 def _first_with(rising: list[TimePoint], slots: int) -> int:
