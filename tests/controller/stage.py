@@ -93,7 +93,7 @@ class Scheduler(Puppet):
     def _take(self, message):
         assert isinstance(message, scheduling.Events), message
         self.seen = message.sequence
-        self.events += message.events
+        self.events += message.unpacked()
 
     def until(self, kind, **fields):
         """Read up to the next such event, and return it."""

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.waiting import wait_until
-from xce.controller import peers, schedulers
+from xce.controller import feed, peers, schedulers
 from xce.core.engine import Core
 from xce.core.model.config import Config, QueueConfig
 from xce.core.model.decisions import Cancel, Dispatch, Preempt, PreemptVictim
@@ -50,7 +50,7 @@ def test_a_new_scheduler_is_told_of_running_jobs_and_closed_hosts(stored):
 
 
 def test_a_new_scheduler_learns_of_parents_that_ended_while_there_was_none(stored, monkeypatch):
-    monkeypatch.setattr(schedulers, "JOBS_A_PUSH", 2)
+    monkeypatch.setattr(feed, "JOBS_A_PUSH", 2)
     worker, scheduler = stored.worker(slots=9), stored.scheduler()
     good, bad = stored.run(scheduler, worker), stored.run(scheduler, worker)
     array = stored.submit(indices=(1, 2), held=True)
@@ -71,7 +71,7 @@ def test_a_new_scheduler_learns_of_parents_that_ended_while_there_was_none(store
 
 
 def test_requests_during_a_resynchronisation_reach_the_new_core(stage, monkeypatch):
-    monkeypatch.setattr(schedulers, "JOBS_A_PUSH", 1)
+    monkeypatch.setattr(feed, "JOBS_A_PUSH", 1)
     stage.worker(slots=10_000)
     array = stage.submit(indices=tuple(range(3_000)))
     scheduler = stage.scheduler(spare=True)  # it does not read yet, so it cannot catch up
@@ -166,12 +166,28 @@ def test_a_scheduler_that_does_not_read_is_dropped_and_the_next_misses_nothing(s
     stuck = stage.scheduler()
     link = stage.cluster.feed.scheduler.link
     link.unsent_limit_bytes = 100_000
-    array = stage.submit(indices=tuple(range(100_000)))
+    first = stage.submit(indices=tuple(range(50_000)))
+    second = stage.submit(indices=tuple(range(50_000)), after_each=(first,))  # so that no two are alike
     wait_until(lambda: stage.cluster.feed.scheduler is None)
     assert link.ended == "it does not read what it is sent"
     stuck.close()
     pushes = [event for event in stage.scheduler().history if isinstance(event, JobsPush)]
-    assert [job.id for push in pushes for job in push.jobs] == list(range(array + 1, array + 100_001))
+    expected = [array + task for array in (first, second) for task in range(1, 50_001)]
+    assert [job.id for push in pushes for job in push.jobs] == expected
+
+
+def test_like_tasks_travel_as_one_and_arrive_as_they_stand(stage):
+    stage.worker()
+    scheduler, array = stage.scheduler(), stage.submit(indices=tuple(range(9)))
+    scheduler.dispatch(array + 2)
+    stage.control("hold", array + 4)
+    stage.control("cancel", array + 7)
+    jobs = stage.cluster.jobs
+    wait_until(lambda: jobs.by_id[array + 2].run)
+    push = feed.next_push(iter(jobs.by_id.values()), jobs.submissions)
+    assert push.counts == [1, 1, 1, 1, 2, 2]
+    assert push.unpacked().jobs == tuple(job.spec(jobs.submissions[array]) for job in jobs.by_id.values())
+    assert [run.job_id for run in push.unpacked().running] == [array + 2]
 
 
 def test_nothing_is_kept_for_a_stalled_scheduler(stage):

@@ -9,6 +9,7 @@ is stalled, and with one that leaves too much unread: its link drops it, and not
 import asyncio
 import time
 from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Final, TypeVar
 
@@ -17,14 +18,15 @@ from msgspec.structs import replace
 from xce.clock import Clock
 from xce.controller import peers
 from xce.controller.peers import Peer
-from xce.core.model.events import Event, JobsPush
+from xce.controller.records import Job, Submission
+from xce.core.model.events import Event
 from xce.core.model.specs import JobSpec
 from xce.errors import InputError, XceError
 from xce.wire.administration import PushConfig, Record
 from xce.wire.framing import WireError
 from xce.wire.messages import Message
 from xce.wire.queries import WITHDRAW, FindObstacle, Obstacle, Query
-from xce.wire.scheduling import Events
+from xce.wire.scheduling import Events, Push
 
 EVENTS_A_MESSAGE: Final = 5_000
 JOBS_A_PUSH: Final = 5_000
@@ -53,12 +55,12 @@ class Feed:
         self.ready = False  # it has caught up, and answers questions
         self.stalled = False  # it has reported `fault`, and answers only whether a config is valid
         self.backlog: deque[int] | None = None  # while it catches up: the jobs that it has yet to be sent
-        self._events: list[Event] = []
+        self._events: list[Event | Push] = []
         self._sequence = 0
         self._changes: OrderedDict[int | str, int] = OrderedDict()  # a job's id or host's name, to a sequence
         self._obstacles: dict[JobSpec, str] = {}
 
-    def send(self, event: Event) -> None:
+    def send(self, event: Event | Push) -> None:
         if self.scheduler is None or self.stalled:
             return
         if not self._events:
@@ -67,9 +69,10 @@ class Feed:
         if len(self._events) >= EVENTS_A_MESSAGE:
             self.flush()
 
-    def push(self, specs: list[JobSpec]) -> None:
-        for start in range(0, len(specs), JOBS_A_PUSH):
-            self.send(JobsPush(tuple(specs[start : start + JOBS_A_PUSH])))
+    def push(self, submission: Submission, jobs: Iterable[Job]) -> None:
+        left = iter(jobs)
+        while (push := next_push(left, {submission.id: submission})).specs:
+            self.send(push)
             self.flush()
 
     def send_change(self, subject: int | str, event: Event) -> None:
@@ -197,3 +200,23 @@ class Feed:
             known.clear()
         known[shape] = answer.text
         return answer.text
+
+
+def next_push(jobs: Iterator[Job], submissions: dict[int, Submission]) -> Push:
+    """Take as many of these jobs as go in one push, where each parent counts as a job more."""
+    push, room, size = Push([], [], []), JOBS_A_PUSH, 0
+    last: Job | None = None
+    for job in jobs:
+        if last is not None and job.follows(last):
+            push.counts[-1] += 1
+        else:
+            spec = job.spec(submissions[job.submission_id])
+            size = 1 + len(spec.after) + len(spec.after_any) + len(spec.after_fail)
+            push.specs.append(spec)
+            push.counts.append(1)
+            if job.run is not None:
+                push.running.append(job.running(job.run))
+        last, room = job, room - size
+        if room <= 0:
+            break
+    return push

@@ -13,6 +13,8 @@ changes only if it is revived, or was taken as lost and its result comes after a
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 from typing import Final
 
 from msgspec.structs import replace
@@ -57,9 +59,9 @@ class Jobs(Catalog):
         self._feed = feed
         self._hosts = hosts
         self._admission = admission
-        kinds = Counter((self.submission_of(job).user, job.asked) for job in self.by_id.values())
-        for (user, request), count in kinds.items():
-            self._count(user, request, count)
+        for _, alike in groupby(self.by_id.values(), attrgetter("submission_id", "request", "offered")):
+            first, *rest = alike
+            self._count(self.submission_of(first).user, first.asked, 1 + len(rest))
         for job in self.by_id.values():
             if job.run is not None:
                 self._count_run(job, job.run, 1)
@@ -79,8 +81,7 @@ class Jobs(Catalog):
         elif self._feed.backlog is not None:
             self._feed.backlog.extend(submission.job_ids)
         elif self._feed.scheduler is not None:
-            spec = jobs[0].spec(submission)
-            self._feed.push([replace(spec, id=job.id, after=submission.after + job.after) for job in jobs])
+            self._feed.push(submission, jobs)
 
     def revive(self, submission: Submission, jobs: Sequence[Job], why: str) -> None:
         """Make some of a submission's failed jobs pending again. Its launch must have been kept."""
@@ -99,7 +100,7 @@ class Jobs(Catalog):
             self._count(submission.user, job.request, 1)
         if self._feed.backlog is not None and self._feed.scheduler is not None:
             self._feed.scheduler.link.abort("a job that it was to hear of as ended has been requeued")
-        self._feed.push([job.spec(submission) for job in jobs])
+        self._feed.push(submission, jobs)
         if submission.tasks:
             self._take_back_failures(submission, len(jobs))
 

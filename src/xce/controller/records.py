@@ -158,6 +158,12 @@ class Job(Struct, array_like=True, gc=False):
             attempt=self.attempt if self.run is None else self.attempt - 1,
         )
 
+    def follows(self, other: "Job") -> bool:
+        """Say whether it is known to have the other's spec, with the next id."""
+        alike = self.request is other.request and self.submission_id == other.submission_id
+        fresh = not (self.attempt or other.attempt or self.after or other.after)
+        return alike and fresh and self.id == other.id + 1
+
     def task(self, run: Run) -> Task:
         return Task(self.id, self.attempt, self.index, run.limit_ns, run.shares, self.runs - 1)
 

@@ -6,16 +6,17 @@ has not been sent mean nothing to it, and each job is sent as it stands when its
 
 import asyncio
 from collections import deque
+from collections.abc import Iterator
 from typing import Final
 
 from xce.controller import log
 from xce.controller.cluster import PICKERS, PICKERS_STEPPED, Cluster
-from xce.controller.feed import JOBS_A_PUSH
+from xce.controller.feed import next_push
 from xce.controller.peers import Peer
 from xce.controller.records import unmet
 from xce.core.model.decisions import Cancel, Dispatch, Preempt
-from xce.core.model.events import ConfigUpdate, DecisionRefused, JobsPush, JobStateChange
-from xce.core.model.specs import JobSpec, JobState, RunningJob
+from xce.core.model.events import ConfigUpdate, DecisionRefused, JobStateChange
+from xce.core.model.specs import JobState
 from xce.errors import XceError
 from xce.wire.scheduling import CaughtUp, Checkpoint, Decisions, Resync, Stalled
 
@@ -82,7 +83,10 @@ class Schedulers:
         outcomes: dict[int, JobState] = {}
         while True:
             while backlog:
-                feed.send(self._next_push(backlog, parents))
+                push = next_push(filter(None, map(jobs.by_id.get, _taken_from(backlog))), jobs.submissions)
+                for spec in push.specs:
+                    parents.update(spec.after, spec.after_any, spec.after_fail)
+                feed.send(push)
                 feed.flush()
                 await peer.link.drain()
             await jobs.learn_outcomes(parents, outcomes)
@@ -94,21 +98,6 @@ class Schedulers:
             feed.send(JobStateChange(parent_id, outcome))
         feed.flush()
         peer.link.send(CaughtUp())
-
-    def _next_push(self, backlog: deque[int], parents: set[int]) -> JobsPush:
-        specs: list[JobSpec] = []
-        running: list[RunningJob] = []
-        room = JOBS_A_PUSH
-        while backlog and room > 0:
-            if (job := self._jobs.by_id.get(backlog.popleft())) is None:
-                continue
-            spec = job.spec(self._jobs.submissions[job.submission_id])
-            specs.append(spec)
-            room -= 1 + len(spec.after) + len(spec.after_any) + len(spec.after_fail)
-            parents.update(spec.after, spec.after_any, spec.after_fail)
-            if job.run is not None:
-                running.append(job.running(job.run))
-        return JobsPush(tuple(specs), tuple(running))
 
     def _carry_out(self, message: Decisions) -> None:
         unseen = self._feed.unseen(message.seen)
@@ -175,3 +164,8 @@ class Schedulers:
         submission = self._jobs.submission_of(job)
         self._jobs.end(job, JobState.CANCELLED, unmet(submission.after_fail, decision.parent_id))
         return submission.array_id
+
+
+def _taken_from(backlog: deque[int]) -> Iterator[int]:
+    while backlog:
+        yield backlog.popleft()

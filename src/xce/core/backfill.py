@@ -108,7 +108,7 @@ class Backfiller:
         if self.strict:
             return None if self._wants_kept(demand) else timeline.now.place(demand, self.window(job))
         end_ns = end_of(timeline.now_ns, job.plan_ns)
-        self._refused_ns = timeline.first_lack_ns(demand.slots, end_ns)
+        self._refused_ns = timeline.first_lack_ns(demand, end_ns)
         needed = checked = 0
         while self._refused_ns == 0:  # each booking can only take more away, so the first refusal stands
             booked = len(timeline.reserved)
@@ -122,7 +122,7 @@ class Backfiller:
             if needed == 1 and not booked:
                 self._refused_ns = self._shadow_ns(demand.slots)
             if self._refused_ns == 0 and self._book_next().start_ns < end_ns:
-                self._refused_ns = timeline.first_lack_ns(demand.slots, end_ns)
+                self._refused_ns = timeline.first_lack_ns(demand, end_ns)
         return None
 
     def allows_claim(self, job: Job) -> bool:
@@ -133,7 +133,7 @@ class Backfiller:
         while len(timeline.reserved) < len(self.blocked):
             self._book_next()
         end_ns = end_of(timeline.now_ns, job.plan_ns)
-        return not (timeline.hosts.pooled and timeline.first_lack_ns(job.slots, end_ns))
+        return not (timeline.hosts.pooled and timeline.first_lack_ns(_demand(job), end_ns))
 
     def window(self, job: Job, vacating: bool = False) -> Window | None:
         """Return what a job that starts now must leave to the blocked jobs."""
@@ -197,7 +197,7 @@ class Backfiller:
         for at in range(booked, len(self.blocked)):
             job = self.blocked[at]
             if last is None or job.slots < last.slots or job.plan_ns < last.plan_ns:
-                self._soonest = timeline.first_with_slots(job.slots, job.plan_ns, 0, end_ns)
+                self._soonest = timeline.first_with_slots(_demand(job), job.plan_ns, 0, end_ns)
                 if self._soonest >= 0:
                     return at + 1
                 last = job

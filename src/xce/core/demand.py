@@ -133,6 +133,8 @@ class Demand:
             count = min(count, slots)
             self.large, self.large_count = -(-slots // count), slots % count or count
             self.small, self.small_count = slots // count, count - self.large_count
+        self.small_mem: Final = self.amount("mem", self.small)
+        self.small_gpus: Final = self.amount("gpus", self.small)
         special = bool(resreq.rusage or closures) or self.exclusive or resreq.uneven or self.gpus is not None
         self._only_slots: Final = not special and host_filter is None and self.unit == 1
         self.by_the_slot: Final = (
@@ -159,6 +161,18 @@ class Demand:
             return self._only_slots
         return self._only_slots and self.large == self.slots and (self.slots == 1 or self._hosts.pooled)
 
+    def could_use_all_of(self, other: Demand) -> bool:
+        """Say whether it could use any slots that the other could."""
+        if self is other or self.any_slots_will_do():
+            return True
+        if not self.flexible or self.uneven_count or self.unit > 1 or self.exclusive or self.gpus is not None:
+            return False
+        for need in self.asks:
+            fixed = other.amount(need.name, 0)
+            if fixed < need.fixed or other.amount(need.name, 1) - fixed < need.per_slot:
+                return False
+        return self.filter is None or self.filter is other.filter
+
     def cards(self) -> GpuNeed | None:
         """Return what it needs of GPUs, if it matters which they are."""
         gpus = self.gpus
@@ -175,9 +189,15 @@ class Demand:
     def may_use(self, bit: int) -> bool:
         return self.filter is None or self.filter.accepts_bit(self._hosts, bit)
 
+    def exceeds(self, amounts: Amounts) -> bool:
+        """Say whether its smallest part needs more slots, memory or GPUs than these."""
+        if amounts.slots < self.small:
+            return True
+        return (amounts.mem < self.small_mem and self.small_mem > 0) or 0 <= amounts.gpus < self.small_gpus
+
     def usable_of(self, amounts: Amounts) -> int:
         """Return the most slots that this demand would take from a host that had `amounts`."""
-        if amounts.slots < self.small:
+        if self.exceeds(amounts):
             return 0
         return min(amounts.slots, self.large) if self.by_the_slot else self._usable_with_needs(amounts)
 

@@ -11,6 +11,8 @@ from __future__ import annotations
 from bisect import insort
 from typing import Final
 
+from mypy_extensions import i64
+
 from xce.core.demand import A_SLOT, LAST_NAME, NAME_BITS, Demand, Offer, preference
 from xce.core.endings import insert
 from xce.core.gpus import Cards
@@ -27,7 +29,8 @@ class Verdict:
 
     def __init__(self, freed: list[Placement]) -> None:
         self.freed: Final = freed  # the occupancy's own, for as long as this holds
-        self.shown = -1  # if it had no room: how many of those had been freed by then
+        self.shown = 0  # if it had no room: how many of those had been freed by then
+        self.lacking = 0  # and how many slots it lacked, less all that it may have gained since
         self.fitting: Placement | None = None  # where it last had room, which may still be free
 
 
@@ -127,7 +130,7 @@ class Occupancy:
         return self.hosts.available_slots - self.used_slots
 
     def has_room(self, demand: Demand) -> bool:
-        """Say whether the demand fits. A refusal stands until a host that it could use gains something."""
+        """Say whether the demand fits. A refusal stands until its hosts may have gained enough."""
         slack = self.slack()
         if demand.slots > self.net_slots() + slack:
             return False
@@ -138,15 +141,15 @@ class Occupancy:
         verdict, freed = self._verdict(demand), self._freed
         if verdict.fitting is not None and self._is_free(verdict.fitting):
             return True
-        shown = verdict.shown
-        while 0 <= shown < len(freed) and not self.gain(freed[shown], demand, None):
-            shown += 1
-        verdict.fitting = self.place(demand, None) if shown < len(freed) else None
-        if verdict.fitting is None:
-            verdict.shown, self._has_refused = len(freed), True
+        while verdict.lacking > 0 and verdict.shown < len(freed):
+            verdict.lacking -= self.gain(freed[verdict.shown], demand, None)
+            verdict.shown += 1
+        if verdict.lacking > 0:
             return False
-        self._found, verdict.shown = verdict.fitting, -1
-        return True
+        self._found = verdict.fitting = self.place(demand, None)
+        if verdict.fitting is None:
+            verdict.shown, verdict.lacking, self._has_refused = len(freed), self.shortfall, True
+        return verdict.fitting is not None
 
     def gain(self, freed: Placement, demand: Demand, window: Window | None) -> int:
         """Return at most how many more slots the demand could use on the hosts of what was freed."""
@@ -195,8 +198,8 @@ class Occupancy:
             room = rooms[at] if at < len(rooms) else None
             if room is None or (offers and offers[-1].key < _key(room, demand)):
                 _offer_first(offers, None if room is None else _key(room, demand), placement)
-            elif room.slots < demand.small:
-                at = _position(rooms, preference(room.host.rank, demand.small, LAST_NAME))
+            elif demand.exceeds(room):
+                at = _next_within(rooms, at, demand)
             else:
                 at += 1
                 if usable := room.usable if judged else self._usable_in(room, demand, window):
@@ -256,7 +259,7 @@ class Occupancy:
         """
         rooms, missing, worst = [], demand.slots, 0
         for room in self.listed:
-            if usable := self._usable_in(room, demand, window):
+            if not demand.exceeds(room) and (usable := self._usable_in(room, demand, window)):
                 rooms.append(room)
                 room.usable, missing, worst = usable, missing - usable, max(worst, room.key)
         takes_all = missing >= 0 and demand.flexible and not (demand.ordered or demand.uneven_count)
@@ -269,12 +272,10 @@ class Occupancy:
         return [self.rooms[LAST_NAME - (key & LAST_NAME)] for key in keys]
 
     def _usable_in(self, room: Room, demand: Demand, window: Window | None) -> int:
-        if window is None:
-            return _usable(room, demand)
-        if not demand.may_use(room.bit) or window.bars(room.bit):
-            return 0
-        usable = window.usable(demand, room if self._follows else window.rooms[room.bit], room.slots)
-        usable = 0 if usable <= 0 else min(usable, _usable(room, demand))
+        usable = 0 if window is not None and window.bars(room.bit) else _usable(room, demand)
+        if window is None or not usable:
+            return usable
+        usable = window.usable(demand, room if self._follows else window.rooms[room.bit], usable)
         return usable if demand.gpus is None else self._with_cards(demand, room.bit, window, usable)
 
     def _lacks_shared(self, demand: Demand, window: Window | None) -> bool:
@@ -393,6 +394,17 @@ def _position(rooms: list[Room], key: int) -> int:
         else:
             high = middle
     return low
+
+
+def _next_within(rooms: list[Room], first: int, demand: Demand) -> int:
+    """Return the place, in the default order, of the next room that the demand does not exceed."""
+    at: i64 = first
+    while at < len(rooms) and demand.exceeds(room := rooms[at]):
+        if room.slots < demand.small:
+            at = _position(rooms, preference(room.host.rank, demand.small, LAST_NAME))
+        else:
+            at += 1
+    return at
 
 
 def _usable(room: Room, demand: Demand) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from xce.core.jobs import CLAIMING, READY, Allocation, Job
+from xce.core.jobs import CLAIMING, READY, Allocation, Job, JobClass
 from xce.core.ledger import Ledger
 from xce.core.model.snapshot import LedgerNotes
 from xce.core.model.specs import NEVER, JobSpec, RunningJob
@@ -18,15 +18,17 @@ def save(ledger: Ledger) -> tuple[tuple[JobSpec, ...], tuple[RunningJob, ...], L
     notes.estimates = dict(ledger.pickers.context.estimates)
     specs = []
     reported = set()
+    last: JobClass | None = None
     for job in ledger.jobs.values():
         specs.append(job.spec if job.parents is None else _with_unmet_parents(job))
         if job.eligible_ns > max(job.submit_ns, job.begin_ns):
             notes.eligible_ns[job.job_id] = job.eligible_ns
-        for twin in job.twins or (job,):
-            job_class = twin.job_class
-            if job.phase == READY and job_class.reported is not None and job_class.id not in reported:
-                reported.add(job_class.id)
-                notes.reported.append((twin.id, job_class.reported))
+        if job.phase == READY and (job.job_class is not last or job.twins is not None):
+            last = job.job_class
+            for twin in job.twins or [job]:
+                if twin.job_class.reported is not None and twin.job_class.id not in reported:
+                    reported.add(twin.job_class.id)
+                    notes.reported.append((twin.id, twin.job_class.reported))
     for position, allocation in enumerate(ledger.allocations()):
         if allocation.job.phase == CLAIMING:
             notes.claims.append((position, replace(_record(allocation), shares=tuple(allocation.grants))))

@@ -28,16 +28,19 @@ from xce.core.resreq import Resreq
 from xce.core.rooms import Room, Window
 from xce.core.spans import Span, TimePoint, end_of, first_after
 
+_LACKS: Final = 256  # more would cost a search of them for each of many differing jobs
 _NO_SLOTS: Final = Part(0, 0, 0, 0)  # of the shared resources
 
 
 class Lack:
     """What a placement showed: no job can keep more slots than these from one time until beyond another.
 
-    That may be fewer than the count of free slots at any moment, since a job cannot move between hosts.
+    That may be fewer than the count of free slots at any moment, since a job cannot move between hosts. It
+    holds for the jobs that could use no slot that this demand could not.
     """
 
-    def __init__(self, slots: int, from_ns: int, at_ns: int) -> None:
+    def __init__(self, demand: Demand, slots: int, from_ns: int, at_ns: int) -> None:
+        self.demand: Final = demand
         self.slots = slots
         self.from_ns: Final = from_ns
         self.at_ns: Final = at_ns
@@ -136,15 +139,15 @@ class Timeline:
         """Return the count of free slots after so many points."""
         return self.points[points - 1].free_slots if points else self.now.net_slots()
 
-    def first_lack_ns(self, slots: int, end_ns: int) -> int:
+    def first_lack_ns(self, demand: Demand, end_ns: int) -> int:
         """Return when a reservation first leaves too few slots for a job that starts now, or 0."""
-        counted = slots - self._slack()
+        counted = demand.slots - self._slack()
         for start in self._starts:
             if start.at_ns >= end_ns:
                 break
             if start.free_slots < counted:
                 return start.at_ns
-        return self._known_lack_ns(slots, 0, end_ns)
+        return self._known_lack_ns(demand, 0, end_ns)
 
     def last_start(self, before_ns: int) -> TimePoint | None:
         """Return where the last reservation before this time begins."""
@@ -154,7 +157,7 @@ class Timeline:
     def place(self, demand: Demand, end_ns: int) -> Placement | None:
         """Return where a demand fits from now until then."""
         placement = self.now.place(demand, self.window(demand, self.now_ns, end_ns))
-        if placement is None:
+        if placement is None and len(self._lacks) < _LACKS and not (demand.shared_needs or demand.closures):
             self._note_lack(demand, self.now.shortfall, 0, end_ns)
         return placement
 
@@ -176,12 +179,14 @@ class Timeline:
             window.barred |= closed
         return window
 
-    def first_with_slots(self, slots: int, limit_ns: int, at: int, before_ns: int, tight: bool = True) -> int:
+    def first_with_slots(
+        self, demand: Demand, limit_ns: int, at: int, before_ns: int, tight: bool = True
+    ) -> int:
         """Return the first point from `at` on with enough slots for long enough, or -1. None fits sooner.
 
         Unless it is `tight`, every reservation is known to leave enough.
         """
-        wanted, slots = slots, slots - self._slack()
+        slots = demand.slots - self._slack()
         points, starts = self.points, self._starts
         lack_ns = 0
         if not starts:
@@ -201,7 +206,7 @@ class Timeline:
                     lack_ns = starts[later].at_ns
                     break
                 later -= 1
-            if lack_ns < point.at_ns and not self._known_lack_ns(wanted, point.at_ns, end_ns):
+            if lack_ns < point.at_ns and not self._known_lack_ns(demand, point.at_ns, end_ns):
                 return at - 1
         return -1
 
@@ -225,7 +230,7 @@ class Timeline:
         """Search from this time on. `lack_ns` is when a reservation last leaves too few slots."""
         at = first_after(self.points, start_ns - 1) if start_ns else 0
         lacking = 0
-        while (at := self.first_with_slots(demand.slots, limit_ns, at, NEVER, start_ns < lack_ns) + 1) > 0:
+        while (at := self.first_with_slots(demand, limit_ns, at, NEVER, start_ns < lack_ns) + 1) > 0:
             start_ns = self.points[at - 1].at_ns
             end_ns = end_of(start_ns, limit_ns)
             if self.hosts.pooled:
@@ -248,7 +253,8 @@ class Timeline:
                 if placement is not None:
                     return Span(job_id, placement, start_ns, end_ns)
                 lacking = cursor.shortfall
-            self._note_lack(demand, lacking, start_ns, end_ns)
+            if demand.any_slots_will_do():
+                self._note_lack(demand, lacking, start_ns, end_ns)
         return Span(job_id, Placement(demand), NEVER, NEVER)
 
     def _gains(self, demand: Demand, passed: int, cursor: Occupancy) -> bool:
@@ -262,13 +268,14 @@ class Timeline:
         return False
 
     def _note_lack(self, demand: Demand, lacking: int, start_ns: int, end_ns: int) -> None:
-        if demand.any_slots_will_do() and (last := self.last_start(end_ns)):
-            self._lacks.append(Lack(demand.slots - lacking, start_ns, max(last.at_ns, start_ns)))
+        if last := self.last_start(end_ns):
+            self._lacks.append(Lack(demand, demand.slots - lacking, start_ns, max(last.at_ns, start_ns)))
 
-    def _known_lack_ns(self, slots: int, start_ns: int, end_ns: int) -> int:
+    def _known_lack_ns(self, demand: Demand, start_ns: int, end_ns: int) -> int:
         """Return a time by which a job is known to lack hosts, or 0."""
         for lack in self._lacks:
-            if lack.slots < slots and lack.from_ns >= start_ns and lack.at_ns < end_ns:
+            covers = lack.slots < demand.slots and lack.from_ns >= start_ns and lack.at_ns < end_ns
+            if covers and lack.demand.could_use_all_of(demand):
                 return lack.at_ns
         return 0
 

@@ -14,16 +14,13 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
-from sys import intern
 from typing import Final, NoReturn
-
-from msgspec.structs import force_setattr
 
 from xce.clock import TOLERANCE_NS, Clock
 from xce.config.windows import window_events
 from xce.core.engine import Core
 from xce.core.model.decisions import Decision, Pend
-from xce.core.model.events import ConfigUpdate, Event, JobsPush, QueueUpdate
+from xce.core.model.events import ConfigUpdate, Event, QueueUpdate
 from xce.core.model.snapshot import PickerState
 from xce.core.model.specs import NEVER
 from xce.core.registry import Registry
@@ -202,12 +199,10 @@ class Driver:
             self._arrived_ns = time.monotonic_ns() - unread_ns
         self._sequence = message.sequence
         self._clock.catch_up(message.now_ns)
-        self._events += message.events
+        self._events += message.unpacked()
         config = self._config
         for event in message.events:
-            if isinstance(event, JobsPush):
-                _share_texts(event)
-            elif isinstance(event, (ConfigUpdate, QueueUpdate)):
+            if isinstance(event, (ConfigUpdate, QueueUpdate)):
                 self._config = updated_config(self._config, event)
         if self._config is not config:
             self._add_windows()
@@ -272,14 +267,6 @@ async def _let_controller_catch_up(link: Link) -> None:
                 await link.drain()
         except TimeoutError:
             raise Disconnected("it does not read what it is sent") from None
-
-
-def _share_texts(push: JobsPush) -> None:
-    """Decoding gives each job copies of its own, and a backlog may be deep."""
-    for name in ("user", "queue", "project", "qos", "resreq"):
-        for job in push.jobs:
-            if text := getattr(job, name):
-                force_setattr(job, name, intern(text))
 
 
 def _say_alive(link: Link) -> None:

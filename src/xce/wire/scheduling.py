@@ -5,10 +5,15 @@ the cluster to a new core, then `CaughtUp`, and runs no session before that. `Ev
 """
 
 from collections.abc import Sequence
+from sys import intern
+
+from msgspec import Struct
+from msgspec.structs import force_setattr, replace
 
 from xce.core.model.decisions import Decision
-from xce.core.model.events import Event
+from xce.core.model.events import Event, JobsPush
 from xce.core.model.snapshot import PickerState
+from xce.core.model.specs import JobSpec, RunningJob
 from xce.wire.messages import Message
 
 
@@ -19,10 +24,32 @@ class Resync(Message, frozen=True):
     pickers_stepped_ns: int = 0  # and what it was at that checkpoint
 
 
+class Push(Struct, frozen=True, tag="push"):
+    """A `JobsPush` in which a spec stands for so many jobs with consecutive ids, such as an array's tasks."""
+
+    specs: list[JobSpec]
+    counts: list[int]
+    running: list[RunningJob]
+
+    def unpacked(self) -> JobsPush:
+        jobs = []
+        for spec, count in zip(self.specs, self.counts, strict=True):
+            for name in ("user", "queue", "project", "qos", "resreq"):  # decoding gave each its own copy
+                if text := getattr(spec, name):
+                    force_setattr(spec, name, intern(text))
+            jobs.append(spec)
+            if count > 1:
+                jobs += [replace(spec, id=job_id) for job_id in range(spec.id + 1, spec.id + count)]
+        return JobsPush(tuple(jobs), tuple(self.running))
+
+
 class Events(Message, frozen=True):
     sequence: int  # grows with each
-    events: Sequence[Event]
+    events: Sequence[Event | Push]
     now_ns: int = 0
+
+    def unpacked(self) -> list[Event]:
+        return [event.unpacked() if isinstance(event, Push) else event for event in self.events]
 
 
 class CaughtUp(Message, frozen=True):

@@ -13,6 +13,7 @@ from xce.controller.records import UNFINISHED, HostRecord, Job, Submission, deco
 from xce.controller.store.attempts import Attempt
 from xce.controller.store.connection import Connection, Fenced, listed
 from xce.controller.store.schema import Term, read_setting, save_settings
+from xce.core.model.specs import JobRequest
 
 NEXT_ID: Final = "next_id"  # a setting: no lower id is free, though its job may have been purged
 
@@ -69,13 +70,15 @@ def load(connection: Connection) -> State:
             submission = decode_submission(data)
             submission.user, submission.unfinished = intern(submission.user), 0
             state.submissions[submission.id] = submission
+    request = JobRequest()
     for job_state in UNFINISHED:
         for rows in connection.pages(f"SELECT id, data FROM jobs WHERE state = '{job_state}' AND", "id"):
             for _, data in rows:
                 job = decode_job(data)
                 submission = state.submissions[job.submission_id]
                 submission.unfinished += 1
-                job.submission_id, job.request = submission.id, records.interned(job.request)
+                request = request if job.request == request else records.interned(job.request)
+                job.submission_id, job.request = submission.id, request
                 state.jobs[job.id] = job
     return state
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from itertools import compress
 from typing import Any
 
 from xce.core.model.specs import HostGrant
@@ -33,9 +32,10 @@ class Grants(Sequence[HostGrant]):
 
     def __iter__(self) -> Iterator[HostGrant]:
         for first, hosts in self.runs:
-            names = compress(reversed(self.names[: hosts.bit_length()]), map("1".__eq__, f"{hosts:b}"))
-            for name in names if hosts else [first.host]:
-                yield HostGrant(name, first.slots, first.mem_mib, first.gpus, first.gpu_part)
+            yield first
+            digits, last, at = f"{hosts:b}", hosts.bit_length() - 1, 0
+            while (at := digits.find("1", at + 1)) > 0:
+                yield HostGrant(self.names[last - at], first.slots, first.mem_mib, first.gpus, first.gpu_part)
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Grants) and (self.runs, self.names) == (other.runs, other.names):
