@@ -44,11 +44,13 @@ class NaiveCore(NaivePolicy, NaiveSlurm):
     def push(self, event, now=0):
         self.event_ns = max(now, self.now)
         hold = self.holds.get(getattr(event, "job_id", 0))
+        if isinstance(event, ev.JobStateChange) and hold and not hold.claim and not self.pass_owed:
+            self.last_pass = max(self.last_pass, self.event_ns + SECOND - self.config.slurm.interval_ns)
         match event:
             case ev.ConfigUpdate(config):
                 self.config, self.queues = config, {queue.name: queue for queue in config.queues}
                 self.orders.configure(config)
-                self.last_pass = 0
+                self.last_pass, self.pass_owed = 0, False
                 for each in self.holds.values():
                     each.charge = self.charge_of(each)
             case ev.HostPush(hosts):
@@ -145,11 +147,13 @@ class NaiveCore(NaivePolicy, NaiveSlurm):
         self.orders.begin(now, [job for job, _ in offers], self.holding(), self.hosts.values())
         self.refused = set()
         self.begin_passes()
+        holding = len(self.holds)
         while offers:
             _, spec = offers.pop(self.first(offers))
             if spec.id not in self.holds and self.allowed(spec):
                 decisions += self.attempt(spec)
         self.orders.end(self.holding())
+        self.pass_owed = bool(self.blocked) and (len(self.holds) > holding or not self.backfilling)
         return cancelled, decisions
 
     def attempt(self, spec):

@@ -3,14 +3,14 @@
 from msgspec.structs import replace
 
 from tests.core.bench import Bench, host, job
-from xce.core.model.config import QueueConfig, SlurmBackfill
+from xce.core.model.config import QosConfig, QueueConfig, SlurmBackfill
 from xce.text.units import SECOND_NS
 
 T = 6000  # long after the last backfill pass
 
 
-def starts(hosts, *runs, queues=(QueueConfig("normal"),), **parameters):  # noqa: B008
-    bench = Bench(*hosts, backfill="slurm", slurm=SlurmBackfill(**parameters), queues=queues)
+def starts(hosts, *runs, queues=(QueueConfig("normal"),), qos=(), **parameters):  # noqa: B008
+    bench = Bench(*hosts, backfill="slurm", slurm=SlurmBackfill(**parameters), queues=queues, qos=qos)
     found = bench.simulate(
         *((replace(spec, submit_ns=spec.submit_ns + T * SECOND_NS), took) for spec, took in runs)
     )
@@ -21,6 +21,15 @@ def test_a_job_behind_a_blocked_one_waits_for_the_next_backfill_pass():
     runs = (job(1, 3, limit=600), 600), (job(2, 2, 1, 600), 9), (job(3, 1, 2, 60), 9)
     assert starts([host("a", 4)], *runs) == [0, 600, 30]
     assert starts([host("a", 4)], *runs, interval_ns=0) == [0, 600, 600]
+
+
+def test_what_an_end_frees_goes_to_a_strict_pass_before_a_backfill_pass():
+    queues = tuple(QueueConfig(name, hosts=(name,)) for name in "ab")
+    ann = {"user": "ann", "qos": "one"}
+    runs = [(job(1, 3, limit=600), 600), (job(2, limit=600, queue="b", **ann), 100), (job(3, 4, limit=60), 9)]
+    runs += [(job(n, limit=60, queue=queue, **ann), 9) for n, queue in [(4, "a"), (5, "b")]]
+    qos = (QosConfig("one", max_per_user={"jobs": 1}),)
+    assert starts([host("a", 4), host("b", 1)], *runs, queues=queues, qos=qos) == [0, 0, 600, 131, 100]
 
 
 def test_a_blocked_job_closes_the_hosts_of_its_own_queue_alone():
