@@ -49,6 +49,7 @@ def model(cluster):
         ["hosts.g.count=+3", "hosts.c.count=6"],
         ["hosts.c.count=2", "hosts.h.count=0"],
         ["hosts.c[3-4].mem=128G"],
+        ["hosts.c.count=3", "hosts.c[2-3].slots=16", "hosts.h.gpus=0"],
     ],
 )
 def test_the_patched_file_is_the_cluster_that_was_simulated(save, settings):
@@ -68,6 +69,17 @@ def test_nodes_that_go_take_their_addresses_along(save):
 def test_nodes_that_stay_keep_their_own_addresses(save):
     conf = CONF.replace("NodeAddr=ib[1-4]", "NodeAddr=ib9,ib2,ib5,ib1")
     assert "\n+NodeName=c[1-3] NodeAddr=ib9,ib[2,5] CPUs=8" in advised(save(conf), "hosts.c.count=3")[0]
+
+
+def test_nodes_that_change_keep_all_else_but_a_layout_that_no_longer_adds_up(save):
+    conf = save(CONF.replace("CPUs=8 Features", "CPUs=8 Sockets=2 CoresPerSocket=4 TmpDisk=9 Features"))
+    diff, _ = advised(conf, "hosts.c2.mem=128G", "hosts.c[3-4].slots=16")
+    rest = "TmpDisk=9 Features=intel,ib Weight=5"
+    assert [line for line in diff.splitlines() if line.startswith("+NodeName")] == [
+        f"+NodeName=c1 NodeAddr=ib1 CPUs=8 Sockets=2 CoresPerSocket=4 {rest}",
+        f"+NodeName=c2 NodeAddr=ib2 CPUs=8 Sockets=2 CoresPerSocket=4 {rest} RealMemory=131072",
+        f"+NodeName=c[3-4] NodeAddr=ib[3-4] CPUs=16 {rest}",
+    ]
 
 
 def test_new_nodes_have_the_features_as_slurm_spells_them(save):

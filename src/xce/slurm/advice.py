@@ -20,7 +20,9 @@ from xce.slurm.values import attribute
 from xce.text.hosts import host_list
 
 _BY_NODE = ("NodeAddr", "NodeHostname", "Port")  # each may list a value for every node of its line
+_LAYOUT = ("Boards", "Sockets", "SocketsPerBoard", "CoresPerSocket", "ThreadsPerCore", "Procs")  # of its CPUs
 
+NodeEdit = tuple[tuple[str, str], ...] | None  # a node's new values; None: it is gone
 Edit = tuple[str, str, str, str]  # the start of a line ("": a setting), a key, its value before and after
 
 
@@ -47,12 +49,14 @@ def conf_diff(before: SlurmCluster, after: SlurmCluster, text: str) -> str:
     gone = [name for name in ours if theirs.get(name) != ours[name]]
     added = [host for name, host in theirs.items() if ours.get(name) != host]
     edits = list(_edits(before, after))
-    new_lines = _node_lines(added, before.site)
-    lines = text.splitlines(keepends=True)
-    if text and (changed := _edited(lines, edits, set(gone), new_lines)):
+    lines, nodes = text.splitlines(keepends=True), before.site.records["nodename"]
+    spelled = {attribute(name): name for _, node in nodes for name in features_of(node)}
+    by_node = {name: _node_edit(ours[name], theirs.get(name), spelled) for name in gone}
+    new_lines = _node_lines([host for host in added if host.name not in ours], spelled)
+    if text and (changed := _edited(lines, edits, by_node, new_lines)):
         return "".join(unified_diff(lines, changed, "slurm.conf", "slurm.conf", n=1)).rstrip("\n")
-    rows = [f"-{line}" for line in _node_lines([ours[name] for name in gone], before.site)]
-    rows += [f"+{line}" for line in new_lines]
+    rows = [f"-{line}" for line in _node_lines([ours[name] for name in gone], spelled)]
+    rows += [f"+{line}" for line in _node_lines(added, spelled)]
     for start, key, old, new in edits:
         sides = (("-", old), ("+", new)) if old else (("+", new),)
         rows += [f"{sign}{start and start + ' ... '}{key}={value}" for sign, value in sides]
@@ -78,7 +82,9 @@ def _edits(before: SlurmCluster, after: SlurmCluster) -> Iterator[Edit]:
             yield f"PartitionName={name}", spelling(key), old.values.get(key, ""), values[key]
 
 
-def _edited(lines: list[str], edits: list[Edit], gone: set[str], node_lines: list[str]) -> list[str] | None:
+def _edited(
+    lines: list[str], edits: list[Edit], by_node: dict[str, NodeEdit], node_lines: list[str]
+) -> list[str] | None:
     """Return the file with these changes, or None if something that they touch is elsewhere, or folded."""
     if not lines[-1].endswith("\n") or any(line.rstrip().endswith("\\") for line in lines):
         return None
@@ -92,18 +98,30 @@ def _edited(lines: list[str], edits: list[Edit], gone: set[str], node_lines: lis
             return None
         else:
             lines.append(_with_value("\n", key, new))
-    for at in nodes if gone else ():
-        names = expand_hosts(_value(lines[at], "NodeName"))
-        for key in () if gone.isdisjoint(names) else ("NodeName", *_BY_NODE):
-            if len(values := _listed(_value(lines[at], key))) == len(names):
-                kept = [value for name, value in zip(names, values, strict=True) if name not in gone]
-                lines[at] = _with_value(lines[at], key, host_list(kept)) if kept else ""
-        gone = gone.difference(names)
-    if gone or (node_lines and not nodes):
+    missing = set(by_node)
+    for at in nodes if by_node else ():
+        if not missing.isdisjoint(names := expand_hosts(_value(lines[at], "NodeName"))):
+            lines[at] = "".join(_divided(lines[at], names, by_node))
+            missing.difference_update(names)
+    if missing or (node_lines and not nodes):
         return None
     if node_lines:
-        lines[nodes[-1] + 1 : nodes[-1] + 1] = [f"{line}\n" for line in node_lines]
-    return [line for line in lines if line]
+        lines[nodes[-1]] += "".join(f"{line}\n" for line in node_lines)
+    return "".join(lines).splitlines(keepends=True)
+
+
+def _divided(line: str, names: list[str], by_node: dict[str, NodeEdit]) -> Iterator[str]:
+    """Yield a line for each group of its nodes that change alike, with all else that it said of them."""
+    changes = [by_node.get(name, ()) for name in names]
+    for change in dict.fromkeys(each for each in changes if each is not None):
+        own = line
+        for key in ("NodeName", *_BY_NODE):
+            if len(values := _listed(_value(line, key))) == len(names):
+                kept = [value for value, its in zip(values, changes, strict=True) if its == change]
+                own = _with_value(own, key, host_list(kept))
+        for key, value in change:
+            own = _with_value(own, key, value) if value else _without(own, key)
+        yield own
 
 
 def _found(lines: list[str], pattern: str) -> list[int]:
@@ -130,21 +148,33 @@ def _with_value(line: str, key: str, value: str) -> str:
     return f"{own} {key}={value}".lstrip() + line[len(own) :]
 
 
-def _node_lines(hosts: list[HostSpec], site: Site) -> list[str]:
-    features = {attribute(name): name for _, node in site.records["nodename"] for name in features_of(node)}
-    return [_node_line(alike, features) for alike in alike_hosts(hosts)]
+def _without(line: str, key: str) -> str:
+    return line[: match.start()].rstrip() + line[match.end() :] if (match := _pair(line, key)) else line
 
 
-def _node_line(hosts: list[HostSpec], features: dict[str, str]) -> str:
-    """`features` has each attribute as Slurm spells it."""
-    host = hosts[0]
+def _node_edit(old: HostSpec, new: HostSpec | None, spelled: dict[str, str]) -> NodeEdit:
+    if new is None:
+        return None
+    before, after = _node_values(old, spelled), _node_values(new, spelled)
+    changed = {key: value for key, value in after.items() if value != before[key]}
+    return tuple((dict.fromkeys(_LAYOUT if "CPUs" in changed else (), "") | changed).items())
+
+
+def _node_lines(hosts: list[HostSpec], spelled: dict[str, str]) -> list[str]:
+    rows = (
+        {"NodeName": collect_hosts(host.name for host in alike)} | _node_values(alike[0], spelled)
+        for alike in alike_hosts(hosts)
+    )
+    return [" ".join(f"{key}={value}" for key, value in row.items() if value) for row in rows]
+
+
+def _node_values(host: HostSpec, spelled: dict[str, str]) -> dict[str, str]:
+    """`spelled` has each attribute as Slurm spells it."""
     models = Counter(gpu.model for gpu in host.gpus) or {"": host.resources.get("gpus", 0)}
-    values = {
-        "NodeName": collect_hosts(one.name for one in hosts),
-        "CPUs": host.slots,
-        "RealMemory": host.resources.get("mem"),
+    return {
+        "CPUs": str(host.slots),
+        "RealMemory": str(host.resources.get("mem") or ""),
         "Gres": ",".join(f"gpu:{model and model + ':'}{count}" for model, count in models.items() if count),
-        "Features": ",".join(features.get(name, name) for name, on in host.attributes.items() if on is True),
-        "Weight": host.weight != 1 and host.weight,
+        "Features": ",".join(spelled.get(name, name) for name, on in host.attributes.items() if on is True),
+        "Weight": "" if host.weight in (0, 1) else str(host.weight),
     }
-    return " ".join(f"{key}={value}" for key, value in values.items() if value)
