@@ -101,11 +101,11 @@ class Placement:
 
     def _runs(self, hosts: list[Host], name_gpus: bool) -> list[Run]:
         runs: list[Run] = []
-        last = self.parts[0]
+        last, by_slots = self.parts[0], not self.demand.exclusive and self.demand.gpus is None
         for part in self.parts:
-            grant = self._grant(part, hosts, name_gpus)
             alike = part.slots == last.slots and part.bit < last.bit and part.count == last.count == 1
-            if alike and (grant.mem_mib, grant.gpus, grant.gpu_part) == _extras(runs[-1][0]):
+            grant = None if alike and by_slots else self._grant(part, hosts, name_gpus)
+            if grant is None or (alike and _extras(grant) == _extras(runs[-1][0])):
                 first, members = runs[-1]
                 runs[-1] = (first, (members or 1 << last.bit) | 1 << part.bit)
             else:
@@ -123,8 +123,8 @@ class Placement:
             if part.slots < total.slots:
                 gpus = demand.amount("gpus", part.slots) * WHOLE if part.cards is None else sum(part.cards)
                 of_mem = demand.amount("mem", part.slots) * WHOLE * total.slots // max(total.mem, 1)
-                share += max(of_mem, gpus * total.slots // max(total.gpus, 1), part.slots * WHOLE)
-                share -= part.slots * WHOLE
+                of_gpus = gpus * total.slots // max(total.gpus, 1) if gpus else 0
+                share += max(max(of_mem, of_gpus) - part.slots * WHOLE, 0)
         return share
 
     def _only_grant(self, part: Part, hosts: list[Host], name_gpus: bool) -> Sequence[HostGrant]:

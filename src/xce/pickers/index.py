@@ -31,10 +31,9 @@ class Entry(Ordered):
     def __init__(self, job: JobView, key: Any, limit_ns: int, queue: ClassQueue, since_ns: int) -> None:
         self.job: Final = job
         self.queue: Final = queue
-        self.rank: Final = queue.rank
         self.key: Final = key
+        self.number: Final = _rounded(key) if isinstance(key, int) else inf
         self.numbered: Final = isinstance(key, int)
-        self.number: Final = _rounded(key) if self.numbered else inf
         self.whole: Final = -_WHOLE < self.number < _WHOLE  # nothing was rounded off
         self.priority: Final = job.priority
         self.since_ns: Final = since_ns
@@ -48,8 +47,8 @@ class Entry(Ordered):
         self.twin_version = 0  # of that order
 
     def before(self, other: Entry) -> bool:
-        if self.rank != other.rank:
-            return self.rank < other.rank
+        if self.queue is not other.queue and self.queue.rank != other.queue.rank:
+            return self.queue.rank < other.queue.rank
         if self.number != other.number and self.numbered and other.numbered:
             return self.number < other.number
         if self.key is not other.key and not (self.whole and other.whole) and self.key != other.key:
