@@ -193,3 +193,6 @@ if __name__ == "__main__":
         report("Twice the jobs on twice the hosts", figure, "at most 5")
         took, _ = simulate(*write(folder, 1, days / 3), "--load", "1.2")
         report("Its first ten days at --load 1.2, more than it can run", f"{took:.1f} s")
+        for mode in ("easy", "conservative"):
+            took, _ = simulate(*write(folder, 1, days / 15), "--backfill", mode)
+            report(f"Its first two days under {mode}", f"{took:.1f} s")

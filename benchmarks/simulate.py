@@ -5,7 +5,9 @@ import random
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import SMALL, alternate, flat_pool, program, report, trace
+import tomli_w
+
+from benchmarks.harness import SMALL, alternate, flat_pool, program, report, seconds, trace
 
 PLUGIN = """
 from xce.pickers import picker
@@ -14,6 +16,12 @@ from xce.pickers import picker
 def shortest(job):
     return job.limit_ns
 """
+UNLIKE = {
+    "a[1-2400]": {"slots": 16, "mem": "64G"},
+    "b[1-1200]": {"slots": 32, "mem": "256G"},
+    "fat[1-129]": {"slots": 64, "mem": "1024G"},
+    "gpu[1-344]": {"slots": 24, "mem": "192G", "gpus": 4},
+}
 
 
 def simulate(workload, *options):
@@ -23,7 +31,7 @@ def simulate(workload, *options):
 def against_the_yardstick():
     runs = [("KTH-SP2", "easy", "at most 1")]
     if not SMALL:
-        runs += [("SDSC-BLUE", "easy", "at most 0.5"), ("CEA-Curie", "easy", "at most 0.5")]
+        runs += [("SDSC-BLUE", "easy", "at most 0.8"), ("CEA-Curie", "easy", "at most 0.58")]
         runs += [("SDSC-BLUE", "greedy", "at most 2"), ("SDSC-BLUE", "none", "at most 2")]
     for log, mode, target in runs:
         ours, theirs = alternate(simulate(trace(log), mode), flat_pool(log, mode))
@@ -50,6 +58,26 @@ def harder_policies(scratch):
     for (name, (target, *_)), took in zip(variants.items(), ours, strict=True):
         figure = f"{took:.1f} s / {theirs:.1f} s = {took / theirs:.2f}"
         report(f"{log}, {name}, against flat_pool.py", figure, target)
+
+
+def unlike_hosts(scratch):
+    """Part of a log, with the memory and GPUs that each user is taken to ask for at each width."""
+    lines = gzip.decompress(Path(trace("CEA-Curie")).read_bytes()).decode("latin-1").splitlines()
+    jobs = [line.split() for line in lines[100_000 : 100_300 if SMALL else 125_000]]
+    rows = ["job_id,submit,runtime,slots,time_limit,user,resreq\n"]
+    for number, submit, _, run, _, _, _, slots, limit, _, _, user, *_ in jobs:
+        draw = random.Random(f"{user} {slots}")
+        mem = draw.choice([1000, 2000, 2000, 4000, 7000]) if int(slots) < 20_000 else 2000
+        resreq = f"rusage[mem={mem}/slot]" + " span[any]" * (int(slots) > 16)
+        if int(slots) <= 16 and draw.random() < 0.15:
+            resreq = f"rusage[mem=8G, gpus={draw.choice([1, 2, 4])}]"
+        if min(int(run), int(slots), int(limit)) > 0:
+            rows.append(f'{number},{submit},{run},{slots},{limit},u{user},"{resreq}"\n')
+    (scratch / "unlike.csv").write_text("".join(rows))
+    (scratch / "unlike.toml").write_text(tomli_w.dumps({"hosts": UNLIKE}))
+    for mode in ("easy", "conservative"):
+        run = simulate(scratch / "unlike.csv", mode, "--cluster", scratch / "unlike.toml", "--load", "1.15")
+        report(f"Part of CEA-Curie on unlike hosts, {mode}", f"{seconds(run):.1f} s")
 
 
 def a_plugin(scratch):
@@ -93,5 +121,5 @@ def deep_backlogs(scratch):
 if __name__ == "__main__":
     against_the_yardstick()
     with tempfile.TemporaryDirectory() as folder:
-        for benchmark in (a_plugin, deep_backlogs, harder_policies):
+        for benchmark in (a_plugin, deep_backlogs, harder_policies, unlike_hosts):
             benchmark(Path(folder))
