@@ -3,9 +3,11 @@
 import pytest
 from msgspec.structs import replace
 
-from tests.core.bench import Bench, ended, host, job
+from tests.core.bench import URGENT_PREEMPTS, Bench, ended, host, job
 from xce.core import queries
 from xce.core.model.config import QueueConfig
+from xce.core.model.decisions import Preempt
+from xce.core.model.events import ConfigUpdate
 from xce.core.model.specs import Gpu, HostGrant
 from xce.core.resreq import parse_resreq
 from xce.errors import InputError
@@ -93,3 +95,30 @@ def test_an_uneven_span_takes_exactly_so_many_hosts_and_what_each_has():
 def test_a_requirement_that_means_nothing_is_refused(text, message):
     with pytest.raises(InputError, match=message):
         parse_resreq(text)
+
+
+@pytest.mark.parametrize(
+    ("default", "own", "gpus", "part"),
+    [
+        ("rusage[gpus=1] gpu[model=a100]", "", (1,), 0),
+        ("rusage[gpus=2] gpu[model=a100]", "rusage[gpus=1]", (1,), 0),
+        ("rusage[gpus=1] gpu[model=a100]", "rusage[gpus=1] gpu[model=a10]", (0,), 0),
+        ("rusage[gpus=0.5]", "", (0,), 500),
+        ("rusage[gpus=0.5]", "rusage[gpus=2]", (0, 1), 0),
+        ("rusage[gpus=0.5]", "gpu[mem=30G]", (1,), 750),
+        ("gpu[mem=30G]", "rusage[mem=1]", (1,), 750),
+    ],
+)
+def test_a_queue_fills_in_what_a_job_does_not_say_of_gpus(default, own, gpus, part):
+    bench = Bench(with_gpus("a", A10, A100), queues=(QueueConfig("normal", resreq=default),))
+    assert granted(bench, 1, own) == ("a", gpus, part)
+
+
+def test_a_preemptor_claims_again_when_a_new_default_tells_gpus_apart():
+    bench = Bench(with_gpus("a", A100), queues=URGENT_PREEMPTS)
+    bench.go(job(1, resreq="rusage[gpus=1]"))
+    assert isinstance(bench.go(job(2, queue="urgent", resreq="rusage[gpus=1]"), job(3, 8))[0], Preempt)
+    normal = QueueConfig("normal", resreq="rusage[gpus=1] gpu[model=a100]")
+    assert bench.started(ConfigUpdate(replace(bench.core.config, queues=(normal, URGENT_PREEMPTS[1])))) == []
+    (dispatch, *_) = bench.go(ended(1))
+    assert (dispatch.job_id, dispatch.shares[0].gpus) == (2, (0,))

@@ -200,6 +200,9 @@ def test_a_restored_core_remembers_nothing_and_gives_the_same_decisions_and_pend
             assert list(restored.go(now_ns)) == decisions
             snapshot = core.snapshot()
             assert restored.snapshot() == snapshot
+            for run in snapshot.running[:2]:
+                queries.delayed_by(core, run.job_id, 500 * 10**9)
+            assert core.snapshot() == snapshot
 
 
 class NeverSkips(Picker):

@@ -5,11 +5,13 @@ import runpy
 import pytest
 
 from tests.cluster import LiveCluster
-from tests.core.bench import Bench, ended, host, job
+from tests.core.bench import URGENT_PREEMPTS, Bench, ended, host, job
 from tests.manual import ROOT
 from xce.analysis import load_workload, simulate
 from xce.core import queries
 from xce.core.model.config import Reservation
+from xce.core.model.reasons import Cause
+from xce.core.model.specs import JobState
 from xce.errors import PickerError
 from xce.pickers import KeyPicker
 from xce.testing import check_picker
@@ -49,6 +51,15 @@ def test_easypp_keeps_the_first_blocked_jobs_place_and_backfills_the_shortest_fi
     bench.go(ended(2), job(3, limit=100), at=30)
     assert bench.started(job(4, 2, limit=99), job(5, limit=21), job(6, limit=999, user="ada")) == [6]
     assert [held.job_id for held in queries.reservations(bench.core)] == [4]
+
+
+def test_easypp_learns_nothing_from_a_preemptor_that_never_started():
+    bench = Bench(host("a", 1), backfill="easy", queues=URGENT_PREEMPTS, job_pick_plugin="builtin_easypp")
+    bench.go(job(1, user="ada"))
+    bench.go(job(2, queue="urgent", user="bob"), at=1)
+    assert bench.reason(2).cause is Cause.PREEMPTING
+    bench.go(ended(2, JobState.CANCELLED), ended(1), at=3)
+    assert list(bench.core.pickers.all[0].picker.runs) == ["ada"]
 
 
 def test_easypp_gives_the_published_slowdown(shared):

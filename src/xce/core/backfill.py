@@ -124,7 +124,7 @@ class Backfiller:
                 placement = timeline.place(demand, end_ns)
                 if placement is None or needed == booked:
                     return placement
-                checked = 4 * booked + 4
+                checked = 4 * booked + 4  # placing is dear, so look for an early refusal ever more rarely
             if needed == 1 and not booked:
                 self._refused_ns = self._shadow_ns(demand.slots)
             if self._refused_ns == 0 and self._book_next().start_ns < end_ns:

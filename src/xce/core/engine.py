@@ -7,6 +7,7 @@ driver supplies them, and whether or not it is compiled.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Final
 
 from msgspec import DecodeError, msgpack
@@ -15,7 +16,7 @@ from msgspec.structs import replace
 from xce.core import saving
 from xce.core.calendar import Calendar
 from xce.core.hosts import Hosts
-from xce.core.jobs import CLAIMING, FAR, READY, RUNNING, Allocation
+from xce.core.jobs import CLAIMING, READY, RUNNING, Allocation
 from xce.core.ledger import DONE, PENDING, Ledger
 from xce.core.model.config import Config, check_references
 from xce.core.model.events import (
@@ -38,7 +39,9 @@ from xce.core.model.snapshot import INTERNAL_VERSION, Internal, LedgerNotes, Pic
 from xce.core.model.specs import NEVER
 from xce.core.picker_set import PickerSet
 from xce.core.registry import Registry
+from xce.core.resreq import parse_resreq
 from xce.core.session import Session
+from xce.core.spans import FAR
 from xce.core.terms import Policy
 from xce.errors import InputError
 
@@ -57,6 +60,7 @@ class Core:
         self.sessions = 0
         self.config = config or Config()
         self.ledger = self._new_ledger()
+        self._prepare_for_queues(self.config)
         self.session = Session(self.ledger, self.config)
 
     @property
@@ -305,6 +309,7 @@ class Core:
     def _reconfigure(self, config: Config) -> None:
         """Move every job into a ledger under the new config."""
         self.require_usable(config)
+        self._prepare_for_queues(config)
         jobs, running, notes = saving.save(self.ledger)
         notes.reported.clear()
         notes.charges.clear()
@@ -314,6 +319,12 @@ class Core:
         self.session = Session(self.ledger, config)
         self._open_queues()
         saving.load(self.ledger, jobs, running, notes)
+
+    def _prepare_for_queues(self, config: Config) -> None:
+        """A job may enter a further queue during a session, when the hosts can no longer be laid out anew."""
+        for queue in config.queues:
+            with suppress(InputError):  # its jobs are told
+                self.ledger.prepare_for(parse_resreq(queue.resreq))
 
     def _new_ledger(self) -> Ledger:
         check_references(self.config)

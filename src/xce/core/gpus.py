@@ -41,7 +41,7 @@ class GpuNeed:
         self.mem_mib: Final = resreq.gpu_mem_mib
         self.model: Final = resreq.gpu_model
         self.shares: Final = not (count or per_slot)
-        self.picky: Final = self.shares or bool(self.model or self.mem_mib)
+        self.picky: Final = resreq.picks_gpus()
         self._takes: Final[dict[Cards, list[int]]] = {}
 
     def room(self, cards: Cards | None, slots: int) -> int:

@@ -15,8 +15,7 @@ from typing import Final
 
 from xce.core.demand import Demand
 from xce.core.model.reasons import Reason
-from xce.core.model.specs import NEVER, HostGrant, JobSpec
-from xce.core.spans import FAR as FAR
+from xce.core.model.specs import BUILT_IN_RESOURCES, NEVER, HostGrant, JobSpec
 from xce.core.spans import Span
 from xce.core.terms import Queue as Queue
 from xce.core.terms import Rule, Terms
@@ -81,7 +80,7 @@ class Shape:
         self.min_run_ns: Final = terms.qos.min_run_ns
         self.usage_factor: Final = terms.qos.usage_factor
         billing = terms.queue.config.billing
-        self.billing: Final = [billing.get(name, 0) for name in ("slots", "mem", "gpus")] if billing else None
+        self.billing: Final = [billing.get(name, 0) for name in BUILT_IN_RESOURCES] if billing else None
         self.label: Final = terms.qos.name if by_qos else terms.queue.name  # by which others preempt it
         self.preempts: Final = terms.qos.preempts if by_qos else terms.queue.config.preempts
         self.demand: Final = demand

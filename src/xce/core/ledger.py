@@ -20,6 +20,7 @@ from xce.core.model.specs import MAX_QUEUES, NEVER, WHOLE, HostGrant, JobSpec, J
 from xce.core.occupancy import Occupancy
 from xce.core.picker_set import PickerSet, may_be_estimated
 from xce.core.placement import Placement, held_in_all, placement_of
+from xce.core.resreq import Resreq
 from xce.core.spans import FAR, Span
 from xce.core.terms import Policy
 from xce.core.timeline import Timeline
@@ -108,6 +109,14 @@ class Ledger:
                 allocation.span = Span(job.job_id, placement, old.start_ns, old.end_ns)
                 self.timeline.add(allocation.span)
 
+    def prepare_for(self, resreq: Resreq) -> None:
+        """Track hosts and GPUs as closely as a requirement needs. This may leave the hosts stale."""
+        counted = not self.hosts.by_card
+        self.hosts.look_closer(resreq.picks_gpus(), resreq.exclusive)
+        if counted and self.hosts.by_card:
+            for claim in list(self.claims.values()):  # these count on GPUs that they have not named
+                self.requeue(claim.job, claim.job.spec)
+
     def planned_end(self, start_ns: int, limit_ns: int) -> int:
         if limit_ns != NEVER:
             return start_ns + limit_ns
@@ -191,13 +200,16 @@ class Ledger:
 
     def set_limit(self, allocation: Allocation, limit_ns: int) -> None:
         """Let a running job's time limit be another."""
-        old = allocation.span
-        allocation.job.limit_ns = allocation.job.plan_ns = limit_ns
         self.pickers.context.estimates.pop(allocation.job.id, None)
+        self.replan(allocation, limit_ns, limit_ns)
+
+    def replan(self, allocation: Allocation, limit_ns: int, plan_ns: int) -> None:
+        old, job = allocation.span, allocation.job
+        job.limit_ns, job.plan_ns = limit_ns, plan_ns
         self.timeline.clear()
         self.timeline.remove(old)
         allocation.span = Span(
-            old.job_id, old.placement, old.start_ns, self.planned_end(old.start_ns, limit_ns)
+            old.job_id, old.placement, old.start_ns, self.planned_end(old.start_ns, plan_ns)
         )
         self.timeline.add(allocation.span)
         self._note(allocation)
@@ -306,12 +318,8 @@ class Ledger:
         """Return a job's class in a queue, or in the first of several, and get the hosts ready for it."""
         job_class = self.classes.of(spec, queues_of(spec)[0] if "," in queue else queue)
         demand = job_class.shape.demand
-        if demand.exclusive:
-            self.hosts.look_closer(False, True)
-        if demand.gpus is not None and demand.gpus.picky and not self.hosts.by_card:
-            self.hosts.look_closer(True, False)
-            for claim in list(self.claims.values()):  # these count on GPUs that they have not named
-                self.requeue(claim.job, claim.job.spec)
+        if demand.exclusive or (demand.gpus is not None and demand.gpus.picky):
+            self.prepare_for(demand.resreq)
         return job_class
 
     def _enter(self, spec: JobSpec, queue: str) -> Job:

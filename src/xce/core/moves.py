@@ -1,7 +1,7 @@
 """Which reservations might move, were they planned afresh after a job has started or ended.
 
-Counts of slots clear most that begin after the job was to end. The profiles of its hosts clear those whose
-jobs have no use for any of them so soon. A doubt only costs a new booking.
+Counts of slots show that most stay which begin after the job was to end. The profiles of its hosts show
+that those stay whose jobs have no use for any of them so soon. A doubt only costs a new booking.
 """
 
 from typing import Final
@@ -90,7 +90,7 @@ class Moves:
         for part in held.parts:
             if part.whole or not demand.could_use(self._now.rooms[part.bit].host):
                 continue
-            own = part.bit == span.host
+            own = part.bit == span.only_bit
             if own and started:  # the host is fuller, and so still the best
                 continue
             until_ns = min(before_ns, span.start_ns) if own and not span.has_rivals else before_ns

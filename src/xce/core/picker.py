@@ -11,7 +11,7 @@ from typing import ClassVar, Final, NamedTuple
 
 from mypy_extensions import mypyc_attr
 
-from xce.core.jobs import Job, JobClass
+from xce.core.jobs import RUNNING, Job, JobClass
 from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import Config, QueueConfig
 from xce.core.model.events import JobRusage
@@ -113,6 +113,11 @@ class JobView:
     def running(self) -> bool:
         """Whether it holds hosts, as against waiting to be offered."""
         return self._job.allocation is not None
+
+    @property
+    def started(self) -> bool:
+        """Whether it has begun to use them. A preemptor holds them while its victims leave."""
+        return self._job.phase == RUNNING
 
     @property
     def start_ns(self) -> int:

@@ -32,7 +32,7 @@ class Level(Amounts):
 
 
 class Profile:
-    """It is asked about reservations in their order, and takes in those before each."""
+    """Ask about reservations in their order: for each, those before it are first taken from the levels."""
 
     def __init__(self, room: Room, running: list[Span], now_ns: int) -> None:
         self._room: Final = room

@@ -22,7 +22,7 @@ from xce.core.model.answers import (
 )
 from xce.core.model.config import Config, Reservation
 from xce.core.model.reasons import Cause, Reason, reason
-from xce.core.model.specs import NEVER, WHOLE, JobSpec
+from xce.core.model.specs import BUILT_IN_RESOURCES, NEVER, WHOLE, JobSpec
 from xce.core.placement import held_in_all
 from xce.core.spans import end_of
 from xce.errors import InputError
@@ -112,7 +112,7 @@ def delayed_by(core: Core, job_id: int, limit_ns: int) -> Reason | None:
     job, ledger = core.ledger.jobs.get(job_id), core.ledger
     if job is None or job.allocation is None or job.phase != RUNNING or limit_ns <= job.limit_ns:
         return None
-    allocation, old_ns = job.allocation, job.limit_ns
+    allocation, old_ns, plan_ns = job.allocation, job.limit_ns, job.plan_ns
     span = allocation.span
     for closure in span.placement.demand.closures:
         if (
@@ -121,7 +121,7 @@ def delayed_by(core: Core, job_id: int, limit_ns: int) -> Reason | None:
         ):
             return reason(Cause.RESERVATION, closure.config.name)
     before = reservations(core)
-    ledger.set_limit(allocation, limit_ns)
+    ledger.replan(allocation, limit_ns, limit_ns)
     after = {planned.job_id: planned.start_ns for planned in reservations(core)}
     found = [
         limit.rule.why
@@ -134,7 +134,7 @@ def delayed_by(core: Core, job_id: int, limit_ns: int) -> Reason | None:
             else in_use(limit.scope, core.now_ns)
         )
     ]
-    ledger.set_limit(allocation, old_ns)
+    ledger.replan(allocation, old_ns, plan_ns)
     found += [
         reason(Cause.RESERVED, str(one.job_id))
         for one in before
@@ -195,7 +195,7 @@ def _obstacle(core: Core, spec: JobSpec, job_class: JobClass) -> Reason | None:
     specs = [host.spec for host in core.hosts.by_bit] if job_class.shape.demand.order else []
     for name, _ in job_class.shape.demand.order:
         known = (name in each.resources or isinstance(each.attributes.get(name), int) for each in specs)
-        if name not in ("slots", "mem", "gpus") and not any(known):
+        if name not in BUILT_IN_RESOURCES and not any(known):
             return never("order", name)
     return _beyond_minutes(job_class, spec.limit_ns or job_class.default_time_ns)
 

@@ -109,6 +109,10 @@ class Resreq(Struct, frozen=True):
         unit = gcd(self.unit, slots)
         return unit if unit * self.span_count <= slots else 1
 
+    def picks_gpus(self) -> bool:
+        """Say whether it matters which GPUs of a host it gets."""
+        return bool(self.gpu_part or self.gpu_model or self.gpu_mem_mib)
+
     def least(self, slots: int) -> dict[str, int]:
         """Return the least that a job holds in all, by the names of limits, with GPUs in thousandths."""
         hosts = (
@@ -131,6 +135,8 @@ class Resreq(Struct, frozen=True):
             ("exclusive",),
         ]
         unsaid = [name for group in groups if not getattr(self, group[0]) for name in group]
+        unsaid += [] if "gpus" in named else ["gpu_part"]
+        unsaid += [] if self.gpu_model or self.gpu_mem_mib else ["gpu_model", "gpu_mem_mib"]
         return replace(self, **more, **{name: getattr(default, name) for name in unsaid})
 
 

@@ -26,7 +26,7 @@ class Span(TimePoint):
         self.start_ns: Final = start_ns
         self.limit_ns = 0  # of a reservation: the time limit for which it was made
         self.lack_ns = NEVER  # and when those made before it first leave too few slots for it
-        self.host = -1  # the bit of its only host, if only the free slots made it prefer that one
+        self.only_bit = -1  # of its one host, if only the free slots made it prefer that one
         self.has_rivals = False  # something else ends as it starts, so that another host may do as well
 
 

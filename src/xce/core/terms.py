@@ -15,7 +15,7 @@ from xce.core.model.config import (
     Rules,
 )
 from xce.core.model.reasons import Cause, Reason, reason
-from xce.core.model.specs import NEVER, WHOLE, JobSpec
+from xce.core.model.specs import BUILT_IN_RESOURCES, NEVER, WHOLE, JobSpec
 
 _TIMED: Final = dict(zip(MINUTES, RESOURCES, strict=True))
 _KEPT: Final = 65_536  # combinations that are remembered
@@ -64,7 +64,7 @@ class Terms:
         self.closures: Final = closures
         self.rules: Final = rules  # in the order in which they are named
         self.max_time_ns: Final = longest[0]
-        self.most: Final = tuple([_most(rules, name) for name in ("slots", "mem", "gpus")])  # for any one job
+        self.most: Final = tuple([_most(rules, name) for name in BUILT_IN_RESOURCES])  # for any one job
         self.max_time_owner: Final = longest[1]
         self.default_time_ns: Final = min(queue.config.default_time_ns or NEVER, longest[0])
 
@@ -85,12 +85,12 @@ class Policy:
         self._known: Final[dict[tuple[str, str, str, str], Terms]] = {}
         self._distinct: Final[dict[object, Terms]] = {}
         self._only: Terms | None = None  # of the default queue, if users and projects make no difference
-        rules = config.project_rules or config.reservations or config.qos or hosts.private
+        rules = config.project_rules or config.reservations or config.qos
         if not rules and not any(rule.own for rule in self.terms(JobSpec(0, 0), "").rules):
             self._only = self.terms(JobSpec(0, 0), "")
 
     def terms(self, spec: JobSpec, queue_name: str) -> Terms:
-        if self._only is not None and not queue_name and not spec.qos:
+        if self._only is not None and not (queue_name or spec.qos or self._hosts.private):
             return self._only
         key = (queue_name, spec.qos, spec.project, spec.user)
         terms = self._known.get(key)

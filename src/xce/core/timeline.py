@@ -28,7 +28,7 @@ from xce.core.resreq import Resreq
 from xce.core.rooms import Room, Window
 from xce.core.spans import Span, TimePoint, end_of, first_after
 
-_LACKS: Final = 256  # more would cost a search of them for each of many differing jobs
+_LACKS: Final = 256  # the most that are kept, since each job that is tried searches them all
 _NO_SLOTS: Final = Part(0, 0, 0, 0)  # of the shared resources
 
 
@@ -71,7 +71,7 @@ class Timeline:
 
     def advance(self, now_ns: int) -> None:
         self.now_ns = now_ns
-        if self.points and (self._version != self.hosts.version or self.points[0].at_ns <= now_ns + 1):
+        if self._version != self.hosts.version or (self.points and self.points[0].at_ns <= now_ns + 1):
             self.clear()
         elif self._lasting != NEVER:
             self.keep(self._lasting)
@@ -404,8 +404,8 @@ class Timeline:
         placement, demand = span.placement, span.placement.demand
         if demand.flexible or demand.large < demand.slots or placement.whole:
             return
-        if not (demand.ordered or demand.cards() or demand.any_slots_will_do()):
-            span.host, placement.opened = placement.parts[0].bit, placement.hosts()
+        if not (demand.ordered or demand.shared_needs or demand.cards() or demand.any_slots_will_do()):
+            span.only_bit, placement.opened = placement.parts[0].bit, placement.hosts()
             while at and not span.has_rivals and (point := self.points[at - 1]).at_ns == span.start_ns:
                 span.has_rivals = point.sign > 0 and point.placement.hosts() != placement.hosts()
                 at -= 1
@@ -416,7 +416,7 @@ class Timeline:
         filled = HostSet(len(cursor.rooms))
         for part in placement.parts:
             room = cursor.rooms[part.bit]
-            if not part.whole and room.slots == part.slots and span.host < 0:
+            if not part.whole and room.slots == part.slots and span.only_bit < 0:
                 filled.flip(part.bit)
             elif not part.whole:
                 room.leave_spare(span.start_ns, placement, part, demand.needs)

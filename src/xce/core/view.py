@@ -7,6 +7,7 @@ from xce.core.backfill import Backfiller
 from xce.core.jobs import Job, JobClass
 from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import RESOURCES
+from xce.core.model.specs import BUILT_IN_RESOURCES
 from xce.core.picker import Cluster, JobView, view_of
 
 
@@ -30,7 +31,7 @@ class ClusterView(Cluster):
         if host and host not in hosts.by_name:
             raise ValueError(f"there is no host {host!r}")
         chosen = [hosts.by_name[host]] if host else [each for each in hosts.by_bit if each.available()]
-        free = dict.fromkeys(("slots", "mem", "gpus"), 0)
+        free = dict.fromkeys(BUILT_IN_RESOURCES, 0)
         for each in chosen:
             for name in ["slots", *each.total.others]:
                 free[name] = free.get(name, 0) + max(left[each.bit].of(name), 0)

@@ -20,7 +20,7 @@ class EasyPlusPlus(KeyPicker):
         return job.estimate_ns
 
     def on_job_end(self, job: JobView, state: JobState) -> None:
-        if job.running:
+        if job.started:
             self.runs[job.user] = [*self.runs.get(job.user, [])[-1:], self.context.now_ns - job.start_ns]
 
     def save_state(self) -> bytes:
