@@ -25,6 +25,7 @@ COMPILED = [
     "core/endings.py",
     "core/engine.py",
     "core/gpus.py",
+    "core/holdings.py",
     "core/hosts.py",
     "core/jobs.py",
     "core/ledger.py",

@@ -1,14 +1,23 @@
-"""Stories in which what a core remembers could set it apart from one that is restored from its snapshot."""
+"""What a core remembers, or is asked, never sets it apart from one that is restored from its snapshot."""
 
-from tests.core.bench import Bench, ended, host, job
+import pytest
+from msgspec.structs import replace
+
+from tests.core.bench import URGENT_PREEMPTS, Bench, ended, host, job
+from tests.core.test_properties import SEEDS, Amended
 from xce.core import queries
 from xce.core.engine import Core
-from xce.core.model.config import QueueConfig, Reservation
+from xce.core.model.config import Backfill, QueueConfig, Reservation
 from xce.core.model.decisions import Dispatch
-from xce.core.model.events import HostClose, JobsPush
-from xce.core.model.specs import JobSpec
+from xce.core.model.events import ConfigUpdate, HostClose, HostPush, JobsPush, SharedResources
+from xce.core.model.specs import JobSpec, JobState
 from xce.pickers.keyed import KeyPicker
+from xce.pickers.registry import BUILT_IN, built_in_registry
+from xce.testing.contract import play
+from xce.testing.validation import validate
 from xce.text.units import SECOND_NS
+
+A_GPU, WHOLE_HOST = "rusage[gpus=1]", "span[exclusive]"
 
 
 def started_by_both(bench, *happenings, at):
@@ -67,3 +76,107 @@ def test_a_job_whose_time_comes_keeps_a_whole_host_in_its_second_queue():
     later = job(2, queue="few,whole", limit=10, begin_ns=5 * SECOND_NS)
     assert bench.started(job(1, 2, queue="few", limit=99), later) == [1]
     assert started_by_both(bench, job(3, 2, at=5, queue="any", limit=500), at=5) == []
+
+
+def test_asking_about_a_longer_limit_leaves_no_host_kept_for_a_job_that_started_elsewhere():
+    queues = (QueueConfig("first", 3, hosts=("a",)), QueueConfig("second", 2, hosts=("b",)))
+    bench = Bench(host("a", 2), host("b", 2), backfill="none", queues=(*queues, QueueConfig("last", 1)))
+    assert bench.started(job(1, queue="first", limit=100), job(2, 2, queue="first,second")) == [1, 2]
+    queries.delayed_by(bench.core, 1, 200 * SECOND_NS)
+    assert started_by_both(bench, job(3, 2, queue="second"), job(4, queue="last"), at=2) == [4]
+
+
+def test_an_exclusive_job_gives_back_the_gpus_of_a_host_that_has_grown():
+    bench = Bench(host("a", 4, gpus=1))
+    bench.go(job(1, resreq=WHOLE_HOST))
+    bench.go(HostPush((host("a", 8, gpus=1),)))
+    assert started_by_both(bench, ended(1), job(2, resreq=A_GPU), at=1) == [2]
+
+
+def test_an_exclusive_preemptor_takes_no_gpu_while_it_waits_and_a_host_joins():
+    bench = Bench(host("a", 4, gpus=1), queues=URGENT_PREEMPTS)
+    bench.go(job(1))
+    bench.go(job(2, queue="urgent", resreq=WHOLE_HOST))
+    bench.go(HostPush((host("b", 0),)))
+    assert bench.started(ended(1)) == [2]
+    assert started_by_both(bench, ended(2), job(3, resreq=A_GPU), at=1) == [3]
+
+
+def test_an_exclusive_preemptor_that_is_cancelled_frees_no_gpu_of_its_victim():
+    bench = Bench(host("a", 4, gpus=2), queues=URGENT_PREEMPTS)
+    bench.go(job(1, resreq=A_GPU))
+    bench.go(job(2, queue="urgent", resreq=WHOLE_HOST))
+    assert started_by_both(bench, ended(2, JobState.CANCELLED), job(3, resreq=A_GPU), at=1) == [3]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "other"),
+    [
+        ("rusage[mem=3/slot]", "", "rusage[mem=3]"),
+        ("rusage[mem=6]", "rusage[mem=1]", "rusage[mem=3]"),
+        ("rusage[mem=6]", WHOLE_HOST, "rusage[mem=3]"),
+        (A_GPU, "", A_GPU),
+        ("rusage[gpus=0.5]", "", A_GPU),
+    ],
+)
+def test_a_running_job_keeps_what_an_earlier_default_gave_it(before, after, other):
+    hosts, queues = [host("a", 4, mem=8, gpus=1)], (QueueConfig("normal", resreq=after), QueueConfig("other"))
+    bench = Bench(*hosts, queues=(QueueConfig("normal", resreq=before),))
+    assert bench.started(job(1, 2)) == [1]
+    late = (job(2, queue="other", resreq=other), job(3, queue="other", resreq="rusage[mem=2]"))
+    assert started_by_both(bench, ConfigUpdate(replace(bench.core.config, queues=queues)), *late, at=1) == [3]
+    snapshot, restarted = bench.core.snapshot(), Bench(*hosts, queues=queues)
+    assert restarted.started(JobsPush(snapshot.jobs, snapshot.running)) == []
+    assert bench.started(ended(1)) == restarted.started(ended(1)) == [2]
+
+
+def test_an_exclusive_job_keeps_the_gpus_and_memory_of_a_host_that_has_grown():
+    bench = Bench(host("a", 4, gpus=1, mem=8))
+    bench.go(job(1, resreq=WHOLE_HOST))
+    others = (job(2, resreq=A_GPU), job(3, resreq="rusage[mem=1]"))
+    assert started_by_both(bench, HostPush((host("a", 8, gpus=1, mem=8),)), *others, at=1) == []
+
+
+class Restless(Amended):
+    """Its hosts, licences and queues' defaults change under jobs that want GPUs, licences or whole hosts."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        pick, asks = self._random.choice, (A_GPU, WHOLE_HOST, "rusage[licence=1]", "span[any]")
+        self.shapes = [*self.shapes[: pick([0, 3])], *[(pick([1, 2, 4]), ask) for ask in asks]]
+
+    def _happening(self):
+        draw, pick = self._random, self._random.choice
+        if draw.random() < 0.85:
+            return super()._happening()
+        if draw.random() < 0.3:
+            at = draw.randrange(len(self.hosts))
+            self.hosts[at] = replace(self.hosts[at], slots=self.hosts[at].slots + 1)
+            return [HostPush((self.hosts[at],))]
+        return self._configure() if draw.random() < 0.3 else [SharedResources({"licence": pick([1, 3])})]
+
+    def _configure(self):
+        update, *windows = super()._configure()
+        defaults = [*[""] * 12, A_GPU, WHOLE_HOST, "rusage[gpus=0.5]"]
+        queues = tuple(replace(queue, resreq=self._random.choice(defaults)) for queue in update.config.queues)
+        return [ConfigUpdate(replace(update.config, queues=queues)), *windows]
+
+
+@pytest.mark.parametrize("backfill", Backfill)
+def test_nor_do_queries_and_changes_to_the_cluster_in_any_order(backfill):
+    registry, pickers = built_in_registry(), list(BUILT_IN)
+    for seed in range(3 * SEEDS):
+        core = Core(registry)
+        snapshot, scenario = (
+            core.snapshot(),
+            Restless(f"{backfill}{seed}", pickers[seed % len(pickers)], backfill),
+        )
+        for now_ns, events, decisions in play(scenario, core):
+            validate(core)
+            restored = Core.restore(snapshot, registry)
+            restored.push_events(events, now_ns)
+            assert list(restored.go(now_ns)) == decisions
+            snapshot = restored.snapshot()
+            for spec in snapshot.jobs[:2] + snapshot.jobs[-2:]:
+                queries.explain(core, spec.id), queries.delayed_by(core, spec.id, 500 * SECOND_NS)
+            assert (core.snapshot(), core.next_wake_ns()) == (snapshot, restored.next_wake_ns())

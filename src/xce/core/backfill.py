@@ -45,10 +45,11 @@ class Backfiller:
 
     def begin(self, now_ns: int) -> None:
         self.ledger.timeline.advance(now_ns)
+        self._kept, self.all_kept = 0, False
         if self.blocked:
-            self.blocked, self._kept, self.all_kept = [], 0, False
-            if self._kept_shared:
-                self._kept_shared.clear()
+            self.blocked = []
+        if self._kept_shared:
+            self._kept_shared.clear()
 
     def reserved_again(self, job: Job) -> bool:
         """Say whether a job like this one was blocked in its place before, so that it is blocked still."""
@@ -64,10 +65,10 @@ class Backfiller:
     def block(self, job: Job, bound_ns: int) -> int:
         """Take note of a job that cannot start, and return from which time limit on its class need no try."""
         if self.strict:
-            demand = _demand(job)
+            shape, demand = job.job_class.shape, _demand(job)
             if demand.closures and self.shut_out(job):
                 return job.plan_ns
-            if not job.job_class.divides or all(_demand(other) is not demand for other in self.blocked):
+            if not job.job_class.divides or all(other.job_class.shape is not shape for other in self.blocked):
                 self.blocked.append(job)
                 self._kept |= demand.eligible()
                 self._kept_shared.extend([need.name for need in demand.shared_needs])

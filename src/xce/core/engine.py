@@ -310,6 +310,10 @@ class Core:
         """Move every job into a ledger under the new config."""
         self.require_usable(config)
         self._prepare_for_queues(config)
+        defaults = {queue.name: queue.resreq for queue in config.queues}
+        for job in [claim.job for claim in self.ledger.claims.values()]:
+            if job.job_class.queue.config.resreq != defaults.get(job.job_class.queue.name, ""):
+                self.ledger.requeue(job, job.spec)  # it claimed for another requirement
         jobs, running, notes = saving.save(self.ledger)
         notes.reported.clear()
         notes.charges.clear()

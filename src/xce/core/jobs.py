@@ -198,7 +198,7 @@ class Allocation:
         self.span = span
         self.grants: Final = grants
         self.attempt: Final = attempt
-        self.has_gpus: Final = gpus
+        self.has_gpus = gpus  # that may be among the busy ones of its hosts
         self.turn: Final = job.job_class.shape.progress.turn  # in which it began
         self.charge = 0
         self.safe_until_ns = 0  # while it has not had the least run time of its QOS

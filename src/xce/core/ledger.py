@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from xce.core.calendar import Calendar
 from xce.core.classes import Classes
+from xce.core.holdings import placement_of
 from xce.core.hosts import Amounts, Hosts, bits_of
 from xce.core.jobs import CLAIMING, GATED, GONE, READY, RUNNING, TWIN, Allocation, Job, JobClass, Shape
 from xce.core.limits import unwatch, watch
@@ -19,7 +20,7 @@ from xce.core.model.reasons import Cause, Reason, reason
 from xce.core.model.specs import MAX_QUEUES, NEVER, WHOLE, HostGrant, JobSpec, JobState, RunningJob
 from xce.core.occupancy import Occupancy
 from xce.core.picker_set import PickerSet, may_be_estimated
-from xce.core.placement import Placement, held_in_all, placement_of
+from xce.core.placement import Placement, held_in_all
 from xce.core.resreq import Resreq
 from xce.core.spans import FAR, Span
 from xce.core.terms import Policy
@@ -107,6 +108,7 @@ class Ledger:
                 job, old = allocation.job, allocation.span
                 placement = self._placement_of(job, allocation.grants, job.phase == CLAIMING)
                 allocation.span = Span(job.job_id, placement, old.start_ns, old.end_ns)
+                allocation.has_gpus = _holds_gpus(allocation.grants, job.phase == CLAIMING)
                 self.timeline.add(allocation.span)
 
     def prepare_for(self, resreq: Resreq) -> None:
@@ -155,8 +157,9 @@ class Ledger:
             job.plan_ns = estimates[job.id]
             end_ns = record.start_ns + job.plan_ns
         span = Span(job.job_id, self._placement_of(job, record.shares, claiming), record.start_ns, end_ns)
-        has_gpus = any(grant.gpus for grant in record.shares)
-        allocation = Allocation(job, span, record.shares, record.attempt, has_gpus)
+        allocation = Allocation(
+            job, span, record.shares, record.attempt, _holds_gpus(record.shares, claiming)
+        )
         allocation.preempted_by = record.preempted_by
         self.timeline.clear()
         self._take(allocation, claiming)
@@ -419,8 +422,11 @@ class Ledger:
                 floor.apply(allocation.span.placement, -sign)
 
     def _placement_of(self, job: Job, grants: Sequence[HostGrant], claiming: bool) -> Placement:
-        apart = -1 if claiming else self.timeline.now.held
-        return placement_of(job.job_class.shape.demand, grants, self.hosts, apart)
+        return placement_of(job.job_class.shape.demand, grants, self.hosts, self.timeline.now.held, claiming)
+
+
+def _holds_gpus(grants: Sequence[HostGrant], claiming: bool) -> bool:
+    return not claiming and any(grant.gpus for grant in grants)
 
 
 def may_preempt(preempts: tuple[str, ...], victim: Allocation) -> bool:

@@ -236,28 +236,6 @@ def empty_placement(demand: Demand) -> Placement:
     return UnevenPlacement(demand) if demand.uneven_count else Placement(demand)
 
 
-def placement_of(demand: Demand, grants: Sequence[HostGrant], hosts: Hosts, apart: int) -> Placement:
-    """Return the placement that these grants tell of. The hosts `apart` go in no set."""
-    placement = Placement(demand)
-    whole: dict[int, int] = {}  # by slots
-    for grant in grants:
-        host = hosts.by_name[grant.host]
-        member = 1 << host.bit
-        if 0 < grant.slots == host.total.slots and not apart & member:
-            whole[grant.slots] = whole.get(grant.slots, 0) | member
-            apart |= member
-            host.busy_gpus.difference_update(grant.gpus)
-            continue
-        part = placement.add(host.bit, grant.slots)
-        if not hosts.by_card:
-            host.busy_gpus.update(grant.gpus)
-        elif grant.gpus:
-            part.cards = [(grant.gpu_part or WHOLE) * (at in grant.gpus) for at in range(host.total.gpus)]
-    for slots, members in whole.items():
-        placement.add_whole(members, members.bit_count(), slots)
-    return placement
-
-
 def held_in_all(demand: Demand, grants: Sequence[HostGrant]) -> dict[str, int]:
     """Return what these grants come to, as `Resreq.least` does."""
     slots = mem = gpus = hosts = 0

@@ -8,6 +8,7 @@ from xce.core.jobs import CLAIMING, READY, Allocation, Job, JobClass
 from xce.core.ledger import Ledger
 from xce.core.model.snapshot import LedgerNotes
 from xce.core.model.specs import NEVER, JobSpec, RunningJob
+from xce.core.resreq import Resreq
 
 
 def save(ledger: Ledger) -> tuple[tuple[JobSpec, ...], tuple[RunningJob, ...], LedgerNotes]:
@@ -51,6 +52,8 @@ def load(ledger: Ledger, specs: Sequence[JobSpec], running: Sequence[RunningJob]
     for record in records:
         for grant in record.shares:
             ledger.hosts.named(grant.host)
+            if grant.gpu_part:  # perhaps by a default that its queue no longer has
+                ledger.prepare_for(Resreq(gpu_part=grant.gpu_part))
     ledger.follow_hosts()
     holding = {
         record.job_id: (record, ledger.planned_end(record.start_ns, record.limit_ns or NEVER))
