@@ -152,6 +152,8 @@ class NaiveCore(NaivePolicy, NaiveSlurm):
             _, spec = offers.pop(self.first(offers))
             if spec.id not in self.holds and self.allowed(spec):
                 decisions += self.attempt(spec)
+            elif spec.id not in self.holds and self.config.backfill == "slurm":
+                self.slurm_stop(spec)
         self.orders.end(self.holding())
         self.pass_owed = bool(self.blocked) and (len(self.holds) > holding or not self.backfilling)
         return cancelled, decisions
@@ -404,13 +406,13 @@ class NaiveCore(NaivePolicy, NaiveSlurm):
     def ready(self, spec):
         return not (self.waits(spec) or spec.held or spec.begin_ns > self.now)
 
-    def allowed(self, spec):
+    def allowed(self, spec, held=None):
         queue = self.queue(spec)
         return (
             (not queue.run_windows or any(a <= self.now < b for a, b in self.windows[queue.name]))
             and spec.limit_ns <= self.longest(spec)
             and 0 not in (self.sizes(spec) or ())
-            and self.within_limits(spec, self.least(spec))
+            and self.within_limits(spec, held or self.least(spec))
             and self.class_of(spec) not in self.refused
             and self.place(spec, self.now, empty=True)
         )

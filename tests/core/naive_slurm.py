@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from tests.core.naive_policy import INFINITY, SECOND, covers
+from tests.core.naive_policy import INFINITY, SECOND, TIMED, covers
 
 
 class NaiveSlurm:
     def begin_passes(self):
         terms = self.config.slurm
-        self.kept, self.plan, self.tested = set(), [], []
+        self.kept, self.plan, self.tested, self.stopped = set(), [], [], set()
         self.backfilling = terms.interval_ns and self.now >= self.last_pass + terms.interval_ns
         self.last_pass = self.now if self.backfilling else self.last_pass
 
@@ -25,6 +25,18 @@ class NaiveSlurm:
         tasks = [other for other in self.blocked if other in self.tested and other.array_id == spec.array_id]
         depths.append((terms.max_job_array_resv * (spec.array_id > 0), tasks))
         return self.backfilling and not any(0 < most <= len(jobs) for most, jobs in depths)
+
+    def slurm_stop(self, spec):
+        """Count a job that only limits on resources stop, and that could run once others have ended."""
+        least = self.least(spec)
+        ever = all(
+            least[resource] <= most * (1000 if resource == "gpus" else 1)
+            for (*_, name), most in self.limits(spec).items()
+            for resource in [TIMED.get(name, name)]
+        )
+        if ever and self.allowed(spec, Counter(jobs=1)) and spec.array_id not in self.stopped:
+            self.tested += [spec] * bool(self.tests(spec))
+            self.stopped |= {spec.array_id} - {0}
 
     def crossing(self, spec, time, hosts):
         """Return (end, hosts) of what is reserved of these hosts while a job that started then would run."""

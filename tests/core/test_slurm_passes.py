@@ -58,6 +58,20 @@ def test_a_job_beyond_the_depths_is_not_backfilled():
     assert starts([host("a", 4)], *runs, max_job_test=3, max_job_user=1)[-1] == 0
 
 
+def test_jobs_that_a_limit_on_resources_stops_count_against_the_depths_but_not_those_over_a_limit_on_jobs():
+    def start_of_the_last(limit, array_id=0, **depths):
+        ann = {"user": "ann", "limit": 60}
+        runs = [(job(1, 2, limit=600, user="ann", qos="few"), 600), (job(2, 4, limit=60), 60)]
+        runs += [(job(n, qos="few", array_id=array_id, **ann), 9) for n in (3, 4)] + [(job(5, **ann), 9)]
+        return starts([host("a", 4)], *runs, qos=(QosConfig("few", max_per_user=limit),), **depths)[-1]
+
+    assert start_of_the_last({"slots": 2}) == 0
+    assert start_of_the_last({"slots": 2}, max_job_user=2) == 660
+    assert start_of_the_last({"slots": 2}, max_job_test=3) == 660
+    assert start_of_the_last({"slots": 2}, 9, max_job_user=2) == 30
+    assert start_of_the_last({"jobs": 1}, max_job_user=2) == 0
+
+
 def test_it_takes_the_smallest_run_of_neighbours_that_is_enough_among_the_lightest():
     hosts = [
         replace(host(name, 2), weight=weight)

@@ -77,6 +77,10 @@ class Backfiller:
             self.blocked.append(job)
         return ANY_LIMIT if len(self.blocked) < self.depth else bound_ns
 
+    def stop(self, job: Job, bound_ns: int) -> int:
+        """Take note of a job that is barred however free the hosts are, and return the same."""
+        return bound_ns
+
     def binds_shape(self, job: Job) -> bool:
         """Say whether what `block` returned also holds for the other classes of the job's shape."""
         return True

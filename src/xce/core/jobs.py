@@ -62,6 +62,8 @@ class Progress:
     def __init__(self) -> None:
         self.session = 0  # 0 between sessions
         self.turn = 0
+        self.ready = 0  # how many jobs are, with their twins
+        self.counting = False  # jobs that limits stop use up a backfill pass, so each must be tried
         self.tried = 0  # jobs, over all sessions: a count of work
 
 
@@ -116,7 +118,10 @@ class Shape:
 
     def settled(self) -> bool:
         """Say whether trying any of its classes would change nothing, until another job starts."""
-        return self.failed_turn == self.progress.turn and self.bound_ns == 0 and self.untold == 0
+        progress = self.progress
+        return (
+            self.failed_turn == progress.turn and self.bound_ns == self.untold == 0 and not progress.counting
+        )
 
 
 class JobClass:
@@ -147,7 +152,7 @@ class JobClass:
         shape = self.shape
         if self.failed_session == shape.progress.session:
             return self.bound_ns
-        if self.told != shape.news or shape.failed_turn != shape.progress.turn:
+        if self.told != shape.news or shape.failed_turn != shape.progress.turn or shape.progress.counting:
             return ANY_LIMIT
         return shape.bound_ns if self.limited is None else 0
 

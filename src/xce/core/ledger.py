@@ -356,6 +356,7 @@ class Ledger:
         job.phase = READY
         job_class = job.job_class
         job_class.ready += 1
+        self.classes.progress.ready += 1
         if job_class.ready == 1 and job_class.divides:
             watch(job_class)
         self.pickers.of(job).push(job)
@@ -376,6 +377,7 @@ class Ledger:
         allocation, job_class = job.allocation, job.job_class
         if allocation is None:
             job_class.ready -= 1
+            self.classes.progress.ready -= 1
             if job_class.ready == 0:
                 job_class.reported = None
                 if job_class.divides:

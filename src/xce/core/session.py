@@ -93,7 +93,7 @@ class Session:
         """End the session, even if it has more to decide. The decisions that it made stand."""
         if self.active:
             self.active = False
-            self.progress.session = 0
+            self.progress.session, self.progress.counting = 0, False
             self.progress.turn += 1
             self._candidates = None
             self.backfill.owed &= self.backfill.interval_ns > 0 and len(self.backfill.blocked) > 0
@@ -144,10 +144,12 @@ class Session:
                 shape.fail(shape.stopped, None, 0)
                 if shape.stopped is not None:  # an own limit may be named before that
                     why = ledger.classes.barred(shape, job_class.limits) or why
-            return self._pend(job, why, 0)
+            return self._pend(job, why, backfill.stop(job, 0))
         now_ns = ledger.timeline.now_ns
         if job_class.late_limits and (limit := first_passed(job_class, None, job.limit_ns, now_ns)):
-            return self._pend(job, limit.rule.why, refused_from_ns(limit, limit.amount, now_ns))
+            return self._pend(
+                job, limit.rule.why, backfill.stop(job, refused_from_ns(limit, limit.amount, now_ns))
+            )
 
         if shape.room == _UNKNOWN:
             shape.room = _AS_IS if ledger.timeline.now.has_room(shape.demand) else 0

@@ -5,6 +5,9 @@ interval a session is a backfill pass too, and tests the first jobs, within some
 start on any host that is not reserved during its time limit. If it cannot, it reserves whole hosts, however
 little of them it needs, from when the running jobs would leave it room there. Those are booked only as far
 as it takes to judge a job that fits now.
+
+Slurm judges limits on resources only after it has tested a job. So a job that one stops reserves nothing,
+but counts against the depths. One that a limit on jobs stops does not.
 """
 
 from __future__ import annotations
@@ -56,6 +59,7 @@ class SlurmBackfiller(Backfiller):
         self._testing = False  # the job that is being decided
         self._counts: Final[dict[tuple[int, str, str], int]] = {}  # of tested jobs
         self._tasks: Final[dict[int, int]] = {}  # of each array, those that are tested and blocked
+        self._stopped: Final[set[int]] = set()  # arrays that a limit stops, each of which counts once
         self._refused: Final[dict[Demand, int]] = {}  # the shortest time limit with which it was, when tested
         self._none_left = False  # every host is kept
 
@@ -75,15 +79,31 @@ class SlurmBackfiller(Backfiller):
             self.last_pass_ns, self.owed, self._depth_left = now_ns, False, self.terms.max_job_test
             self._counts.clear()
             self._tasks.clear()
+            self._stopped.clear()
             self._refused.clear()
+            progress = self.ledger.classes.progress
+            progress.counting = self._has_depths or progress.ready > self._depth_left
         self._forget_plans()
 
     def reserved_again(self, job: Job) -> bool:
         """No job is. But this is where each comes first, and is counted."""
-        self._testing = self._depth_left > 0 and self._within_depths(job)
-        if self._testing:
-            self._depth_left -= 1
+        self._testing = self._depth_left > 0 and self._count(job)
         return False
+
+    def stop(self, job: Job, bound_ns: int) -> int:
+        classes, job_class = self.ledger.classes, job.job_class
+        if not classes.progress.counting or job.array_id in self._stopped:
+            return bound_ns
+        if not job_class.queue.open or classes.impossible(job_class.shape) is not None:
+            return bound_ns
+        for limit in job_class.limits:
+            if limit.rule.resource == "jobs" and limit.reached():
+                return bound_ns
+        self._count(job)
+        if job.array_id:
+            self._stopped.add(job.array_id)
+        self.all_kept = not self._depth_left and self._none_left
+        return bound_ns if job.array_id or self._class_is_done(job) else ANY_LIMIT
 
     def block(self, job: Job, bound_ns: int) -> int:
         shape, session = job.job_class.shape, self.ledger.classes.progress.session
@@ -264,16 +284,19 @@ class SlurmBackfiller(Backfiller):
             for members in queues
         ]
 
-    def _within_depths(self, job: Job) -> bool:
+    def _count(self, job: Job) -> bool:
+        """Count a job as tested if it is within the depths, and say whether it is."""
         if self._array_is_done(job):
             return False
-        if not self._has_depths:
-            return True
-        if self._is_too_deep(job, NEVER):
-            return False
-        for kind in self._depths:
-            key = _counted_as(job, kind)
-            self._counts[key] = self._counts.get(key, 0) + 1
+        if self._has_depths:
+            if self._is_too_deep(job, NEVER):
+                return False
+            for kind in self._depths:
+                key = _counted_as(job, kind)
+                self._counts[key] = self._counts.get(key, 0) + 1
+        self._depth_left -= 1
+        if not self._depth_left:
+            self.ledger.classes.progress.counting = False
         return True
 
     def _class_is_done(self, job: Job) -> bool:

@@ -63,4 +63,5 @@ class ClusterView(Cluster):
         return False
 
     def _passes_over(self, job: Job) -> bool:
-        return job.job_class.limited is not None or self._backfill.passes_over(job)
+        limited = job.job_class.limited is not None and not job.job_class.shape.progress.counting
+        return limited or self._backfill.passes_over(job)

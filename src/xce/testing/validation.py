@@ -38,6 +38,7 @@ def _jobs(core: Core) -> None:
     _equal("tasks of arrays", {array_id: array.tasks for array_id, array in ledger.arrays.items()}, tasks)
     ready = Counter(twin.job_class for job in jobs if job.phase == READY for twin in job.twins or [job])
     _equal("ready jobs", {each: each.ready for each in ledger.classes.by_key.values() if each.ready}, ready)
+    _equal("all ready jobs", ledger.classes.progress.ready, ready.total())
 
 
 def _limits(core: Core) -> None:
