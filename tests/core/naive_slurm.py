@@ -110,6 +110,11 @@ class NaiveSlurm:
                 free = offered[host][0]
                 usable[host] = max(fitting)
                 room[host] = max(n for n in range(1, free["slots"] + 1) if covers(free, self.use(spec, n)))
+                per_slot = any(usage.per_slot and usage.name == "mem" for usage in resreq.rusage)
+                if sizes and self.least(spec)["gpus"]:
+                    room[host] = usable[host]
+                elif sizes and per_slot:
+                    room[host] -= room[host] % min(sizes)
                 before = names[names.index(host) - 1]
                 if not (
                     runs and runs[-1][-1] == before and self.hosts[before].weight == self.hosts[host].weight

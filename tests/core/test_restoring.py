@@ -159,7 +159,12 @@ class Restless(Amended):
         update, *windows = super()._configure()
         defaults = [*[""] * 12, A_GPU, WHOLE_HOST, "rusage[gpus=0.5]"]
         queues = tuple(replace(queue, resreq=self._random.choice(defaults)) for queue in update.config.queues)
-        return [ConfigUpdate(replace(update.config, queues=queues)), *windows]
+        config = replace(update.config, queues=queues)
+        if "builtin_multifactor" in config.picker_names():
+            config = replace(
+                config, pickers={"builtin_multifactor": '{"period": 20, "charge_last_period": false}'}
+            )
+        return [ConfigUpdate(config), *windows]
 
 
 @pytest.mark.parametrize("backfill", Backfill)

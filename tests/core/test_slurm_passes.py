@@ -72,6 +72,16 @@ def test_jobs_that_a_limit_on_resources_stops_count_against_the_depths_but_not_t
     assert start_of_the_last({"jobs": 1}, max_job_user=2) == 0
 
 
+def test_it_takes_the_fullest_host_but_counts_whole_tasks_and_no_more_than_a_job_with_gpus_needs():
+    def host_of(slots, resreq):
+        bench = Bench(*(host(name, 16, mem=64, gpus=2) for name in "ab"), backfill="slurm")
+        bench.go(job(1, 1, resreq="select[hname==a]"), job(2, 2, resreq="select[hname==b]"))
+        return next(iter(bench.placed(job(3, slots, resreq=resreq))))
+
+    assert host_of(4, "rusage[mem=4]") == host_of(5, "rusage[mem=1/slot]") == "b"
+    assert host_of(4, "rusage[mem=1/slot]") == host_of(2, "rusage[gpus=1]") == "a"
+
+
 def test_it_takes_the_smallest_run_of_neighbours_that_is_enough_among_the_lightest():
     hosts = [
         replace(host(name, 2), weight=weight)

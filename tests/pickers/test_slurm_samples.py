@@ -9,6 +9,7 @@ from time import strptime
 import pytest
 
 from tests.core.bench import Bench, host, job
+from xce.analysis import load_workload
 from xce.core import queries
 from xce.core.model.config import ProjectConfig, QosConfig, QueueConfig
 from xce.core.standings import ONE, standings
@@ -79,6 +80,34 @@ def test_fair_tree_gives_slurms_ranks(shared, run):
         assert {key: ours[key].factor / ONE for key in theirs} == theirs
         compared += len(theirs)
     assert compared >= 400
+
+
+@pytest.mark.parametrize(("run", "enforces_limits"), [("multifactor-1a", False), ("outages-1a", True)])
+def test_a_jobs_last_period_is_charged_only_where_limits_are_enforced(shared, run, enforces_limits):
+    folder = shared / "slurm/lab" / run
+    config = load_workload(folder).site.config
+    assert json.loads(config.pickers["builtin_multifactor"])["charge_last_period"] is enforces_limits
+    at_s, shares = list(samples(folder / "sshare.txt").items())[-1]
+    runs = []
+    for number, row in enumerate(table((folder / "sacct.txt").read_text()), 1):
+        if row["NodeList"] != "None assigned" and seconds(row["Start"]) < at_s:
+            billing = int(re.search(r"billing=(\d+)", row["AllocTRES"])[1])
+            billing *= 2 if enforces_limits and row["QOS"] == "high" else 1  # its usage factor
+            took_s = min(seconds(row["End"]), at_s) - seconds(row["Start"])
+            runs.append((job(number, billing, seconds(row["Start"])), max(took_s, 1)))
+
+    def error(charge_last_period):
+        bench = Bench(
+            host("all", 10_000),
+            job_pick_plugin="builtin_multifactor",
+            pickers={"builtin_multifactor": json.dumps({"charge_last_period": charge_last_period})},
+            fairshare_half_life_ns=config.fairshare_half_life_ns,
+        )
+        bench.simulate(*runs)
+        ours = standings(bench.core.config, bench.core.picker_states())["", None].usage_s
+        return abs(ours / sum(int(row["RawUsage"]) for row in shares if row["User"]) - 1)
+
+    assert error(enforces_limits) < 0.03 < error(not enforces_limits)
 
 
 @pytest.mark.parametrize("run", RUNS)

@@ -134,6 +134,7 @@ class Demand:
             self.large, self.large_count = -(-slots // count), slots % count or count
             self.small, self.small_count = slots // count, count - self.large_count
         self.small_mem: Final = self.amount("mem", self.small)
+        self.mem_by_slot: Final = self.small_mem > self.amount("mem", 0)
         self.small_gpus: Final = self.amount("gpus", self.small)
         special = bool(resreq.rusage or closures) or self.exclusive or resreq.uneven or self.gpus is not None
         self._only_slots: Final = not special and host_filter is None and self.unit == 1

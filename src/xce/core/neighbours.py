@@ -11,7 +11,7 @@ from mypy_extensions import i64
 
 from xce.core.calendar import Turn
 from xce.core.demand import Demand, Offer
-from xce.core.hosts import Host
+from xce.core.hosts import Amounts, Host
 from xce.core.model.specs import NEVER
 from xce.core.placement import Placement, empty_placement
 
@@ -49,6 +49,19 @@ class Vacancy:
         """Return a number that is lower for a run that suits better what is still missing."""
         enough = self.run_usable >= slots and self.run_hosts >= hosts
         return self.run_size if enough else (1 << 60) - self.run_size
+
+
+def size_of(demand: Demand, free: Amounts) -> int:
+    """Return how many slots a host has to give, by which Slurm finds the fullest.
+
+    It counts no more than a job with GPUs takes, and whole tasks of one whose memory goes by the slot.
+    """
+    if demand.flexible:
+        return free.room(demand.asks)
+    if demand.gpus is not None:
+        return demand.usable_of(free)
+    size = free.room(demand.asks)
+    return size - size % demand.small if demand.mem_by_slot else size
 
 
 def choose(demand: Demand, vacancies: list[Vacancy]) -> Placement | None:

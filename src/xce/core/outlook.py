@@ -16,7 +16,7 @@ from xce.core.hosts import Amounts, Need, bits_of
 from xce.core.jobs import Allocation
 from xce.core.ledger import Ledger, may_preempt
 from xce.core.model.specs import NEVER
-from xce.core.neighbours import Vacancy, choose
+from xce.core.neighbours import Vacancy, choose, size_of
 from xce.core.placement import Part, Placement
 from xce.text.units import SECOND_NS
 
@@ -295,7 +295,7 @@ class Outlook:
             gain = gains[at]
             vacancy = gain.vacancy
             if not vacancy.bars and gain.usable == vacancy.usable:  # the last gain of its host so far
-                vacancy.size, vacancy.idle = gain.step.free_after(last).room(demand.asks), False
+                vacancy.size, vacancy.idle = size_of(demand, gain.step.free_after(last)), False
                 vacancy.offered, low, high = mark, min(low, gain.bit), max(high, gain.bit)
                 found.append(vacancy)
         if high - low > _SPARSE * len(found):

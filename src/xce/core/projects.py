@@ -114,6 +114,17 @@ class Usage:
                     self.begun[account] = None
             account = account.parent
 
+    def charge_until(self, user: Account, rate: int, until_ns: int) -> None:
+        """Let a job that is leaving be charged only until this time, which may have passed."""
+        rate = min(rate, user.charged_rate)
+        change = max(rate * (until_ns // SECOND_NS - self.now_s), -user.charge(self.now_s))
+        account: Account | None = user
+        while account is not None:
+            account.usage = max(account.charge(self.now_s) + change, 0)
+            account.charged_rate -= rate
+            self._note_moving(account)
+            account = account.parent
+
     def begin_session(self, now_ns: int) -> None:
         if self._charged_ns >= 0 and now_ns // self._step_ns > self._charged_ns // self._step_ns:
             self._fade(now_ns)

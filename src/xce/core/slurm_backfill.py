@@ -25,7 +25,7 @@ from xce.core.ledger import Ledger
 from xce.core.model.answers import BackfillReservation
 from xce.core.model.config import Config
 from xce.core.model.specs import NEVER
-from xce.core.neighbours import Vacancy, choose
+from xce.core.neighbours import Vacancy, choose, size_of
 from xce.core.occupancy import Occupancy
 from xce.core.outlook import Outlook
 from xce.core.placement import Placement
@@ -230,7 +230,7 @@ class SlurmBackfiller(Backfiller):
                 if octet & 128 and (room := rooms[bit]).slots >= small:
                     vacancy = self._vacancies[bit]
                     if vacancy.booked_ns > end_ns and (usable := demand.usable_of(room)):
-                        vacancy.usable, vacancy.size = usable, room.room(demand.asks)
+                        vacancy.usable, vacancy.size = usable, size_of(demand, room)
                         vacancy.idle = room.slots == room.host.total.slots
                         vacancies.append(vacancy)
                         slots += usable

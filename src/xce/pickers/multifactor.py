@@ -12,7 +12,7 @@ from typing import ClassVar, Final, cast
 
 from xce.core.jobs import JobClass
 from xce.core.model.config import RESOURCES, Config
-from xce.core.model.specs import WHOLE
+from xce.core.model.specs import WHOLE, JobState
 from xce.core.picker import Context, JobView
 from xce.core.projects import Account, Usage
 from xce.core.standings import ONE, Classic, FairTree
@@ -84,6 +84,11 @@ class Multifactor(BoundedPicker):
         self._spoil(line)
         self._shapes.count(job, 1)
         self._waiting[line.account] = self._waiting.get(line.account, 0) + 1
+
+    def on_job_end(self, job: JobView, state: JobState) -> None:
+        if job.started and not self._weights.charge_last_period:
+            period_ns = max(self._scene.now_ns, self._scene.event_ns) // self._period_ns * self._period_ns
+            self._usage.charge_until(cast(Account, job._account), job._charge, max(period_ns, job.start_ns))
 
     def begin_session(self) -> None:
         as_of_ns = self._scene.now_ns // self._period_ns * self._period_ns

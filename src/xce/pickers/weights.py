@@ -25,6 +25,7 @@ class Weights(Struct, frozen=True, kw_only=True):
     hosts: Weight = 0
     max_age: Duration = Duration(7 * DAY_NS)
     period: Duration = Duration(5 * MINUTE_NS)
+    charge_last_period: bool = True
     favor_small: bool = False
     algorithm: Literal["fair_tree", "classic"] = "fair_tree"
     dampening: Annotated[int, Meta(ge=1, le=65535)] = 1

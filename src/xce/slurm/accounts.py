@@ -18,7 +18,7 @@ from xce.core.model.specs import WHOLE
 from xce.errors import InputError
 from xce.slurm import values
 from xce.slurm.conf import Record, Site
-from xce.slurm.policy import TRES
+from xce.slurm.policy import TRES, enforces
 from xce.slurm.unmodelled import ALL, Unmodelled
 from xce.text.units import MAX_AMOUNT, SECOND_NS
 from xce.text.wording import blaming
@@ -190,12 +190,6 @@ class Accounts:
         elif fields:
             self._notes.append(_NOT_ENFORCED)
         return fields if self._enforced else {}
-
-
-def enforces(site: Site, *words: str) -> bool:
-    """Say whether AccountingStorageEnforce has one of these. A site with no settings is taken to have all."""
-    enforced = site.settings.get("accountingstorageenforce", "" if site.settings else "all").lower()
-    return any(word in enforced for word in (*words, "all"))
 
 
 def associations(site: Site, config: Config) -> dict[str, dict[str, dict[str, str]]]:

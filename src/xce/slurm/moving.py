@@ -11,8 +11,9 @@ from xce.config.tables import alike_hosts
 from xce.core.model.config import Config, ProjectTree, QueueConfig
 from xce.core.model.specs import HostSpec
 from xce.slurm import values
-from xce.slurm.accounts import associations, enforces
+from xce.slurm.accounts import associations
 from xce.slurm.cluster import SlurmCluster
+from xce.slurm.policy import enforces
 from xce.slurm.unmodelled import Unmodelled, of_partition
 from xce.text.wording import listed
 

@@ -40,6 +40,12 @@ def read_policy(site: Site, notes: list[str]) -> Config:
     return _with_priority(replace(config, resources=resources), site, notes)
 
 
+def enforces(site: Site, *words: str) -> bool:
+    """Say whether AccountingStorageEnforce has one of these. A site with no settings is taken to have all."""
+    enforced = site.settings.get("accountingstorageenforce", "" if site.settings else "all").lower()
+    return any(word in enforced for word in (*words, "all"))
+
+
 def _with_priority(config: Config, site: Site, notes: list[str]) -> Config:
     settings = site.settings
 
@@ -61,6 +67,7 @@ def _with_priority(config: Config, site: Site, notes: list[str]) -> Config:
     parameters = weights | {
         "max_age": f"{duration_ns('PriorityMaxAge', '7-0') // SECOND_NS or 1}s",
         "period": f"{duration_ns('PriorityCalcPeriod', '5') // SECOND_NS or 1}s",
+        "charge_last_period": enforces(site, "limits", "safe"),  # else Slurm does nothing as a job ends
         "favor_small": settings.get("priorityfavorsmall", "").lower() in ("yes", "true", "1"),
         "algorithm": "classic" if classic else "fair_tree",
         "dampening": max(1, values.number(settings, "fairsharedampeningfactor")),

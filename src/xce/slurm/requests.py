@@ -66,7 +66,8 @@ def job_size(texts: tuple[str, ...], chosen: frozenset[tuple[str, str]]) -> Size
     if mem_mib > MAX_AMOUNT:
         raise InputError("the job's memory is too large to be true")
     grew = "mem" in asked and "mem" in given and asked["mem"] != given["mem"] and slots == asked_slots
-    per_slot = (anywhere or uneven) and not (grew or "mem" in options or row.reqmem.endswith("n"))
+    one_task = options.get("cpus-per-task") == str(slots) and not (exclusive or gpus or mem_mib % slots)
+    per_slot = (anywhere or uneven or one_task) and not (grew or "mem" in options or row.reqmem.endswith("n"))
     if given and "mem" not in given and not row.tres.endswith("+"):
         mem_mib = 0  # the site does not allocate memory
     elif per_slot:
