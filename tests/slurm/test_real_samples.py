@@ -80,8 +80,11 @@ def test_every_form_says_the_same(slurm, base, name, jobs, skipped):
 def test_submit_lines_tell_more(slurm, base):
     told = facts(load_workload(slurm / "sacct-all-fields.txt"))
     assert {label: row[5] for label, row in told.items() if row != base[label]} == {
+        "2": "rusage[mem=1500M/slot]",
         "3": "span[any] rusage[mem=2048M]",
         "10": 'rusage[mem=16384M, gpus=1] gpu[model="a100"]',
+        "17": "rusage[mem=100M/slot]",
+        "24": "rusage[mem=100M/slot]",
     }
 
 
