@@ -35,8 +35,9 @@ from xce.core.model.events import (
     RunWindow,
     SharedResources,
 )
+from xce.core.model.series import counted_specs
 from xce.core.model.snapshot import INTERNAL_VERSION, Internal, LedgerNotes, PickerState, Snapshot
-from xce.core.model.specs import NEVER
+from xce.core.model.specs import NEVER, JobSpec
 from xce.core.picker_set import PickerSet
 from xce.core.registry import Registry
 from xce.core.resreq import parse_resreq
@@ -186,13 +187,20 @@ class Core:
         backfill.blocked.extend(self.ledger.find(job_id) for job_id in internal.blocked)
 
     def _push_jobs(self, event: JobsPush) -> None:
-        ledger = self.ledger
+        jobs = event.jobs
         if event.running:
-            saving.load(ledger, event.jobs, event.running, LedgerNotes())
-            return
-        for spec in event.jobs:
-            if spec.id not in ledger.jobs:
-                ledger.admit(spec)
+            saving.load(self.ledger, jobs, event.running, LedgerNotes())
+        elif type(jobs) is tuple:
+            for spec in jobs:
+                self._admit(spec, spec.id)
+        else:
+            for spec, count in counted_specs(jobs):
+                for job_id in range(spec.id, spec.id + count):
+                    self._admit(spec, job_id)
+
+    def _admit(self, spec: JobSpec, job_id: int) -> None:
+        if job_id not in self.ledger.jobs:
+            self.ledger.admit(spec, job_id)
 
     def _change_state(self, event: JobStateChange) -> None:
         ledger = self.ledger
@@ -245,7 +253,7 @@ class Core:
             return
         changes, allocation = event.changes(), job.allocation
         if allocation is not None and job.phase == RUNNING:
-            allocation.next_spec = replace(allocation.next_spec or job.spec, **changes)
+            allocation.next_spec = replace(allocation.next_spec or job.own_spec(), **changes)
         elif job.phase == READY and job.twins is None and list(changes) == ["priority"]:
             job.spec = replace(job.spec, **changes)
             job.priority = job.spec.priority

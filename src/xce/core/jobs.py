@@ -13,6 +13,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Final
 
+from msgspec.structs import replace
+
 from xce.core.demand import Demand
 from xce.core.model.reasons import Reason
 from xce.core.model.specs import BUILT_IN_RESOURCES, NEVER, HostGrant, JobSpec
@@ -169,9 +171,9 @@ class JobClass:
 class Job:
     """`limit_ns` has the queue's default applied. `picker_data` is the view that its picker has of it."""
 
-    def __init__(self, spec: JobSpec, job_class: JobClass, in_several: bool) -> None:
-        self.spec = spec
-        self.job_id: Final = spec.id
+    def __init__(self, spec: JobSpec, job_id: int, job_class: JobClass, in_several: bool) -> None:
+        self.spec = spec  # an array's tasks may share one, so its id is not to be read
+        self.job_id: Final = job_id
         self.id = self.job_id  # but a twin has its own
         self.submit_ns: Final = spec.submit_ns
         self.begin_ns = spec.begin_ns
@@ -193,6 +195,9 @@ class Job:
     @property
     def project(self) -> str:
         return self.spec.project or self.job_class.queue.config.project_name
+
+    def own_spec(self) -> JobSpec:
+        return self.spec if self.spec.id == self.job_id else replace(self.spec, id=self.job_id)
 
 
 class Allocation:

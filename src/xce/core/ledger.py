@@ -125,9 +125,9 @@ class Ledger:
         self._unlimited += 1
         return FAR + self._unlimited
 
-    def admit(self, spec: JobSpec, eligible_ns: int = 0) -> None:
+    def admit(self, spec: JobSpec, job_id: int, eligible_ns: int = 0) -> None:
         """Take in a pending job."""
-        job = self._enter(spec, "")
+        job = self._enter(spec, job_id, "")
         job.eligible_ns = eligible_ns or job.eligible_ns
         if spec.after or spec.after_any or spec.after_fail:
             kinds = ((spec.after_any, None), (spec.after_fail, False), (spec.after, True))
@@ -147,7 +147,7 @@ class Ledger:
         eligible_ns: int,
     ) -> None:
         """Take in a job that already holds hosts."""
-        job = self._enter(spec, record.queue)
+        job = self._enter(spec, record.job_id, record.queue)
         job.eligible_ns = eligible_ns or job.eligible_ns
         job.limit_ns = job.plan_ns = record.limit_ns or NEVER
         estimates = self.pickers.context.estimates
@@ -325,9 +325,9 @@ class Ledger:
             self.prepare_for(demand.resreq)
         return job_class
 
-    def _enter(self, spec: JobSpec, queue: str) -> Job:
+    def _enter(self, spec: JobSpec, job_id: int, queue: str) -> Job:
         named = spec.queue
-        job = Job(spec, self._class_of(spec, queue or named), "," in named)
+        job = Job(spec, job_id, self._class_of(spec, queue or named), "," in named)
         if queue and queue in queues_of(spec):
             job.id += TWIN * queues_of(spec).index(queue)
         self.jobs[job.job_id] = job
@@ -347,7 +347,7 @@ class Ledger:
         if job.in_several:
             twins = job.twins = [job]
             for queue in queues_of(job.spec)[1:]:
-                twin = Job(job.spec, self._class_of(job.spec, queue), True)
+                twin = Job(job.spec, job.job_id, self._class_of(job.spec, queue), True)
                 twin.id, twin.twins, twin.eligible_ns = job.id + TWIN * len(twins), twins, job.eligible_ns
                 twins.append(twin)
                 self._make_ready(twin)

@@ -43,7 +43,7 @@ class JobView:
 
     @property
     def spec(self) -> JobSpec:
-        return self._job.spec
+        return self._job.own_spec()
 
     @property
     def slots(self) -> int:

@@ -6,22 +6,30 @@ from msgspec.structs import replace
 
 from xce.core.jobs import CLAIMING, READY, Allocation, Job, JobClass
 from xce.core.ledger import Ledger
+from xce.core.model.series import counted_specs, series
 from xce.core.model.snapshot import LedgerNotes
 from xce.core.model.specs import NEVER, JobSpec, RunningJob
 from xce.core.resreq import Resreq
 
 
-def save(ledger: Ledger) -> tuple[tuple[JobSpec, ...], tuple[RunningJob, ...], LedgerNotes]:
+def save(ledger: Ledger) -> tuple[Sequence[JobSpec], tuple[RunningJob, ...], LedgerNotes]:
     notes = LedgerNotes(doomed=list(ledger.doomed.items()))
     notes.failed_arrays = [array_id for array_id, array in ledger.arrays.items() if array.failed]
     notes.failed_arrays.sort()
     notes.claim_order = list(ledger.claims)
     notes.estimates = dict(ledger.pickers.context.estimates)
-    specs = []
+    specs: list[JobSpec] = []
+    counts: list[int] = []
+    previous: Job | None = None
     reported = set()
     last: JobClass | None = None
     for job in ledger.jobs.values():
-        specs.append(job.spec if job.parents is None else _with_unmet_parents(job))
+        if previous is not None and _follows(job, previous):
+            counts[-1] += 1
+        else:
+            specs.append(job.own_spec() if job.parents is None else _with_unmet_parents(job))
+            counts.append(1)
+        previous = job
         if job.eligible_ns > max(job.submit_ns, job.begin_ns):
             notes.eligible_ns[job.job_id] = job.eligible_ns
         if job.phase == READY and (job.job_class is not last or job.twins is not None):
@@ -37,7 +45,7 @@ def save(ledger: Ledger) -> tuple[tuple[JobSpec, ...], tuple[RunningJob, ...], L
             notes.charges[allocation.job.job_id] = allocation.charge
         if allocation.next_spec is not None:
             notes.next_specs.append(allocation.next_spec)
-    return tuple(specs), running_jobs(ledger), notes
+    return series(specs, counts), running_jobs(ledger), notes
 
 
 def running_jobs(ledger: Ledger) -> tuple[RunningJob, ...]:
@@ -61,17 +69,19 @@ def load(ledger: Ledger, specs: Sequence[JobSpec], running: Sequence[RunningJob]
     }
     claiming = set(notes.claim_order)
     ledger.pickers.context.estimates.update(notes.estimates)
-    for spec in specs:
-        if spec.id in ledger.jobs:
-            continue
-        eligible_ns = notes.eligible_ns.get(spec.id, 0)
-        if spec.id in holding:
-            record, end_ns = holding[spec.id]
-            ledger.admit_holding(
-                spec, record, end_ns, spec.id in claiming, notes.charges.get(spec.id), eligible_ns
-            )
-        else:
-            ledger.admit(spec, eligible_ns)
+    eligible, charges = notes.eligible_ns, notes.charges
+    for spec, count in counted_specs(specs):
+        for job_id in range(spec.id, spec.id + count):
+            if job_id in ledger.jobs:
+                continue
+            eligible_ns = eligible.get(job_id, 0)
+            if job_id in holding:
+                record, end_ns = holding[job_id]
+                ledger.admit_holding(
+                    spec, record, end_ns, job_id in claiming, charges.get(job_id), eligible_ns
+                )
+            else:
+                ledger.admit(spec, job_id, eligible_ns)
     for job_id in notes.claim_order:
         ledger.claims[job_id] = ledger.claims.pop(job_id)
     for job_id, parent_id in notes.doomed:
@@ -87,12 +97,19 @@ def load(ledger: Ledger, specs: Sequence[JobSpec], running: Sequence[RunningJob]
     ledger.follow_hosts()
 
 
+def _follows(job: Job, previous: Job) -> bool:
+    """Say whether a job is known to have the other's spec and parents, with the next id."""
+    if job.spec is not previous.spec or job.job_id != previous.job_id + 1:
+        return False
+    return job.parents is previous.parents or job.parents == previous.parents
+
+
 def _with_unmet_parents(job: Job) -> JobSpec:
     parents = job.parents or {}
     after, after_fail, after_any = (
         tuple(sorted(parent for parent in parents if parents[parent] is must)) for must in (True, False, None)
     )
-    return replace(job.spec, after=after, after_any=after_any, after_fail=after_fail)
+    return replace(job.spec, id=job.job_id, after=after, after_any=after_any, after_fail=after_fail)
 
 
 def _record(allocation: Allocation) -> RunningJob:

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from sys import intern
 
 from msgspec import Struct
-from msgspec.structs import force_setattr, replace
+from msgspec.structs import force_setattr
 
 from xce.core.model.decisions import Decision
 from xce.core.model.events import Event, JobsPush
+from xce.core.model.series import series
 from xce.core.model.snapshot import PickerState
 from xce.core.model.specs import JobSpec, RunningJob
 from xce.wire.messages import Message
@@ -32,15 +33,11 @@ class Push(Struct, frozen=True, tag="push"):
     running: list[RunningJob]
 
     def unpacked(self) -> JobsPush:
-        jobs = []
-        for spec, count in zip(self.specs, self.counts, strict=True):
+        for spec in self.specs:
             for name in ("user", "queue", "project", "qos", "resreq"):  # decoding gave each its own copy
                 if text := getattr(spec, name):
                     force_setattr(spec, name, intern(text))
-            jobs.append(spec)
-            if count > 1:
-                jobs += [replace(spec, id=job_id) for job_id in range(spec.id + 1, spec.id + count)]
-        return JobsPush(tuple(jobs), tuple(self.running))
+        return JobsPush(series(self.specs, self.counts), tuple(self.running))
 
 
 class Events(Message, frozen=True):

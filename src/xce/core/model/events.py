@@ -4,6 +4,7 @@ An event about a job or host that the core does not hold is not an error, since 
 with its scheduler.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -26,7 +27,7 @@ class QueueUpdate(Struct, frozen=True, tag="queue_update"):
 class JobsPush(Struct, frozen=True, gc=False, tag="jobs_push"):
     """New jobs. When a scheduler catches up with a cluster, `running` says which of them already run."""
 
-    jobs: tuple[JobSpec, ...]
+    jobs: Sequence[JobSpec]
     running: tuple[RunningJob, ...] = ()
 
 

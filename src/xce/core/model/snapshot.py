@@ -1,5 +1,7 @@
 """The whole of a core between two sessions. A core restored from it decides as the original would."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from xce.core.model.config import Config
@@ -20,7 +22,7 @@ class Snapshot(Struct, frozen=True):
     hosts: tuple[HostSpec, ...]
     closed_hosts: tuple[str, ...]
     lost_hosts: tuple[str, ...]
-    jobs: tuple[JobSpec, ...]  # pending and running, with only their unmet dependencies
+    jobs: Sequence[JobSpec]  # pending and running, with only their unmet dependencies
     running: tuple[RunningJob, ...]
     pickers: tuple[PickerState, ...]
     internal_version: int

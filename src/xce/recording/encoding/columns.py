@@ -7,11 +7,13 @@ columns that disagree on the number of rows raise `ValueError`.
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from itertools import accumulate, chain, repeat
+from operator import add
 from typing import Any, Generic, Protocol, TypeVar, get_args
 
 from msgspec import Struct
 from msgspec.structs import astuple, fields
 
+from xce.core.model.series import Series
 from xce.recording.encoding.structs import camel
 
 Row = TypeVar("Row", bound=Struct)
@@ -121,9 +123,16 @@ class Table(Generic[Row]):
 
     def write(self, builder: Any, rows: Sequence[Row]) -> None:
         if rows:
-            cells = list(chain.from_iterable(map(astuple, rows)))
-            for at, column in enumerate(self._columns):
-                column.write(builder, cells[at :: len(self._columns)])
+            for column, values in zip(self._columns, self._by_column(rows), strict=True):
+                column.write(builder, values)
+
+    def _by_column(self, rows: Sequence[Any]) -> list[list[Any]]:
+        if isinstance(rows, Series):
+            firsts, *others = self._by_column(rows.firsts)
+            ids = chain.from_iterable(map(range, firsts, map(add, firsts, rows.counts)))
+            return [list(ids), *(_repeated(values, rows.counts, len(rows)) for values in others)]
+        cells, width = list(chain.from_iterable(map(astuple, rows))), len(self._columns)
+        return [cells[at::width] for at in range(width)]
 
     def read(self, reader: Any, rows: int | None = None) -> list[Row]:
         if rows is None:
@@ -148,6 +157,12 @@ class _Key(Numbers):
 
     def write(self, builder: Any, values: list[int]) -> None:
         builder._set(self._name, values)
+
+
+def _repeated(values: list[Any], counts: list[int], total: int) -> list[Any]:
+    if values.count(values[0]) == len(values):
+        return values[:1] * total
+    return list(chain.from_iterable(map(repeat, values, counts)))
 
 
 def split(joined: Run, counts: list[int]) -> Iterable[Run]:

@@ -4,7 +4,7 @@
     a field `limit_ns`        a field `limitNs`
     int, bool, str, bytes     any integer type, Bool, Text, Data
     StrEnum                   an enum of the same values
-    tuple[X, ...]             List(X)
+    tuple[X, ...]             List(X); a `Sequence[X]` likewise, which is read as a tuple
     tuple[tuple[X, Y], ...]   a List of structs of `first` and `second`
     dict[K, V]                a List of structs of `key` and `value`
     X | None                  a union of `none :Void` and `some :X`
@@ -13,7 +13,7 @@
 A field that is zero or empty is not written, so a schema gives no defaults of its own.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from functools import cache
 from itertools import islice
@@ -91,7 +91,7 @@ def _fields(kind: type[Struct]) -> list[_Field]:
 def _field(name: str, kind: Any) -> _Field:
     if get_origin(kind) is dict:
         return _Field(name, dict, tuple, list(map(_field, ("key", "value"), get_args(kind))))
-    if get_origin(kind) is not tuple:
+    if get_origin(kind) not in (tuple, Sequence):
         return _Field(name, kind, None, [])
     element = get_args(kind)[0]
     if get_origin(element) is tuple:

@@ -127,9 +127,9 @@ def offered(debugger: Debugger) -> Listing:
     blocked = set(core.session.backfill.blocked)  # a job in several queues has its reservation in one
     rows: list[Sequence[object]] = []
     for place, (job, key) in enumerate(offers, 1):
-        outcome = _outcome(job, decisions.get(job), starts.get(job.spec.id) if job in blocked else None)
+        outcome = _outcome(job, decisions.get(job), starts.get(job.job_id) if job in blocked else None)
         shown = None if key is None else str(key)
-        rows.append((place, job.spec.id, job.spec.user, job.job_class.queue.name, job.slots, shown, outcome))
+        rows.append((place, job.job_id, job.spec.user, job.job_class.queue.name, job.slots, shown, outcome))
     return Listing(headers, rows, "No job was offered.")
 
 
