@@ -249,11 +249,15 @@ async def requeue(cluster: Cluster, peer: Peer, request: Requeue) -> Changed:
     return tally.changed()
 
 
+def _why_only_once(submission: Submission) -> str:
+    return _INTERACTIVE if submission.interactive else _ONCE if submission.once else ""
+
+
 def _stop_to_requeue(cluster: Cluster, job: Job, why: str, hold: bool) -> str:
     if job.run is None:
         return "yet to start"
-    if (submission := cluster.jobs.submission_of(job)).interactive or submission.once:
-        return _INTERACTIVE if submission.interactive else _ONCE
+    if objection := _why_only_once(cluster.jobs.submission_of(job)):
+        return objection
     if job.run.stopping is not None:
         return "already been told to stop"
     if hold:
@@ -265,8 +269,8 @@ def _stop_to_requeue(cluster: Cluster, job: Job, why: str, hold: bool) -> str:
 def _why_not_revive(
     cluster: Cluster, owner: Member, submission: Submission, some: list[Job], kept: set[int]
 ) -> str:
-    if submission.interactive or submission.once:
-        return _INTERACTIVE if submission.interactive else _ONCE
+    if objection := _why_only_once(submission):
+        return objection
     if submission.id not in kept and submission.id not in cluster.jobs.submissions:
         return f"lost its command, which is kept for {REQUEUE_DAYS} days after a failure; submit it again"
     try:
