@@ -310,7 +310,7 @@ class NaiveCore(NaivePolicy, NaiveSlurm):
             )
         return use if covers(free, use) else None
 
-    def eligible(self, spec):
+    def selected(self, spec):
         select, allowed = self.resreq(spec).select, self.queue(spec).hosts
         return [
             name
@@ -318,8 +318,11 @@ class NaiveCore(NaivePolicy, NaiveSlurm):
             if name not in self.closed | self.lost
             and (not allowed or name in allowed)
             and (not select or selects(select, host))
-            and self.take(spec, name, min(self.sizes(spec) or [1]), [self.total(name)])
         ]
+
+    def eligible(self, spec):
+        least = min(self.sizes(spec) or [1])
+        return [name for name in self.selected(spec) if self.take(spec, name, least, [self.total(name)])]
 
     def place(self, spec, time, without=(), empty=False, reserved=False):
         def frees(host):

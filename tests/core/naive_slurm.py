@@ -56,13 +56,22 @@ class NaiveSlurm:
             return self.kept
         return set().union(*(held for _, held in self.crossing(spec, self.now, set(self.hosts))))
 
+    def considered(self, spec):
+        """Return the hosts that are large enough, whatever their GPUs."""
+        least = self.use(spec, min(self.sizes(spec) or [self.unit(spec)]))
+        return [
+            host
+            for host in self.selected(spec)
+            if all(self.total(host)[name] >= least.get(name, 0) for name in ("slots", "mem"))
+        ]
+
     def slurm_block(self, spec):
         shared = self.use(spec, spec.slots, shared=True)
         if any(self.free("", self.now)[name] < amount for name, amount in shared.items()):
             return
         if self.place(spec, self.now, empty=True, reserved=True):
             self.kept |= set(self.queue(spec).hosts or self.hosts)
-        time, terms, usable = self.now, self.config.slurm, set(self.eligible(spec))
+        time, terms, usable = self.now, self.config.slurm, set(self.considered(spec))
         while spec in self.tested and time <= self.now + terms.window_ns:
             crossed = self.crossing(spec, time, usable)
             later = min((end for end, _ in crossed), default=INFINITY)

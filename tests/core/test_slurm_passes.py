@@ -48,6 +48,19 @@ def test_a_reservation_takes_the_whole_host_unless_it_is_beyond_the_window():
     assert starts([host("a", 4)], *runs, window_ns=300 * SECOND_NS) == [0, 600, 0]
 
 
+def test_a_batch_of_ends_runs_on_over_hosts_that_lack_only_the_gpus():
+    def start_of_the_last(resreq):
+        hosts = host("a", 2, gpus=1, mem=8), host("b", 1, mem=1), host("c", 1)
+        queues = QueueConfig("ab", hosts=("a", "b")), QueueConfig("c", hosts=("c",))
+        ends = [(1, 1000, "ab", "rusage[gpus=1]"), (2, 5000, "ab", "select[hname==b]"), (3, 1010, "c", "")]
+        runs = [(job(n, limit=took, queue=queue, resreq=asks), took) for n, took, queue, asks in ends]
+        runs += [(job(4, limit=60, queue="ab", resreq=resreq), 9), (job(5, limit=2000, queue="ab"), 9)]
+        return starts(hosts, *runs, queues=queues)[-1]
+
+    assert start_of_the_last("rusage[gpus=1]") == 0  # job 4 is booked for when job 2 ends
+    assert start_of_the_last("rusage[gpus=1,mem=2]") == 1000
+
+
 def test_a_job_beyond_the_depths_is_not_backfilled():
     blocked = [(job(n, 4, limit=60, user="ann"), 60) for n in (2, 3)]
     runs = (job(1, 3, limit=600), 600), *blocked, (job(4, limit=60, user="bo"), 9)

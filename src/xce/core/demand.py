@@ -192,9 +192,10 @@ class Demand:
 
     def exceeds(self, amounts: Amounts) -> bool:
         """Say whether its smallest part needs more slots, memory or GPUs than these."""
-        if amounts.slots < self.small:
-            return True
-        return (amounts.mem < self.small_mem and self.small_mem > 0) or 0 <= amounts.gpus < self.small_gpus
+        return self._outgrows(amounts) or 0 <= amounts.gpus < self.small_gpus
+
+    def _outgrows(self, amounts: Amounts) -> bool:
+        return amounts.slots < self.small or (amounts.mem < self.small_mem and self.small_mem > 0)
 
     def usable_of(self, amounts: Amounts) -> int:
         """Return the most slots that this demand would take from a host that had `amounts`."""
@@ -272,6 +273,12 @@ class Demand:
         """Return the hosts that it could use if they were idle."""
         self.offers()
         return self._eligible
+
+    def considered(self) -> int:
+        """Return the hosts over which Slurm plans for it: those with enough slots and memory, GPUs or not."""
+        kinds = self._hosts.kinds
+        large = sum([members for host, members in kinds if not self._outgrows(host.total)])
+        return large if self.filter is None else large & self.filter.accepted(self._hosts)
 
     def could_fit(self, among: int) -> bool:
         """Say whether it would fit on these hosts if they were idle."""

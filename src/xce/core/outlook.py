@@ -102,6 +102,7 @@ class Gain(HostEnding):
 
 
 _NOW: Final = Ending(-NEVER, 0)
+_NO_USE: Final[list[Gain]] = []
 _Ending = TypeVar("_Ending", bound=HostEnding)
 
 
@@ -138,14 +139,16 @@ class Prospect:
         self.demand: Final = demand
         self.seen = seen  # how many of the outlook's changes
         self.gains: Final[list[Gain]] = []  # in order
-        self.by_bit: Final[list[list[Gain] | None]] = [None] * len(tracks)  # None: it may not use the host
+        self.by_bit: Final[list[list[Gain] | None]] = [None] * len(tracks)  # None: it is not considered
+        for bit in bits_of(demand.considered()):
+            self.by_bit[bit] = _NO_USE
         for bit in bits_of(demand.eligible()):
             self.by_bit[bit] = []
             self.follow(tracks[bit])
 
     def follow(self, track: Track) -> None:
         own, demand = self.by_bit[track.vacancy.bit], self.demand
-        if own is None:
+        if own is None or own is _NO_USE:
             return
         if track.stale:
             track.work_out()
@@ -167,7 +170,7 @@ class Prospect:
             self.gains.pop(_position(self.gains, own.pop()))
 
     def next_open(self, group: Group, at: i64, way: i64) -> i64:
-        """Return the place of the next job on a host that this demand may use, and that nothing bars."""
+        """Return the place of the next job on a host that is considered, and that nothing bars."""
         by_bit, hosts = self.by_bit, group.hosts
         while 0 <= at < len(hosts):
             vacancy = hosts[at]
