@@ -44,8 +44,6 @@ class NaiveCore(NaivePolicy, NaiveSlurm):
     def push(self, event, now=0):
         self.event_ns = max(now, self.now)
         hold = self.holds.get(getattr(event, "job_id", 0))
-        if isinstance(event, ev.JobStateChange) and hold and not hold.claim and not self.pass_owed:
-            self.last_pass = max(self.last_pass, self.event_ns + SECOND - self.config.slurm.interval_ns)
         match event:
             case ev.ConfigUpdate(config):
                 self.config, self.queues = config, {queue.name: queue for queue in config.queues}

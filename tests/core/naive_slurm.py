@@ -9,6 +9,8 @@ class NaiveSlurm:
     def begin_passes(self):
         terms = self.config.slurm
         self.kept, self.plan, self.tested, self.stopped = set(), [], [], set()
+        if self.last_pass and not self.pass_owed:
+            self.last_pass = max(self.last_pass, self.now + SECOND - terms.interval_ns)
         self.backfilling = terms.interval_ns and self.now >= self.last_pass + terms.interval_ns
         self.last_pass = self.now if self.backfilling else self.last_pass
 

@@ -32,6 +32,11 @@ def test_what_an_end_frees_goes_to_a_strict_pass_before_a_backfill_pass():
     assert starts([host("a", 4), host("b", 1)], *runs, queues=queues, qos=qos) == [0, 0, 600, 131, 100]
 
 
+def test_so_does_a_job_that_comes_after_a_quiet_spell():
+    runs = (job(1, 3, limit=600), 600), (job(2, 2, 1, 600), 9), (job(3, 1, 200, 60), 9)
+    assert starts([host("a", 4)], *runs) == [0, 600, 201]
+
+
 def test_a_blocked_job_closes_the_hosts_of_its_own_queue_alone():
     queues = tuple(QueueConfig(name, hosts=tuple(name)) for name in ("a", "ab", "c"))
     runs = [

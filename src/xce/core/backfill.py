@@ -21,7 +21,6 @@ from xce.core.model.specs import NEVER
 from xce.core.placement import Placement
 from xce.core.rooms import Window
 from xce.core.spans import FAR, Span, end_of
-from xce.text.units import SECOND_NS
 
 BUSY: Final = reason(Cause.RESOURCES)
 
@@ -105,11 +104,6 @@ class Backfiller:
 
     def next_pass_ns(self) -> int:
         return self.last_pass_ns + self.interval_ns if self.owed else NEVER
-
-    def put_off_pass(self, end_ns: int) -> None:
-        """What a job frees goes to a strict pass first. A pass that is owed stays due, so none starves."""
-        if not self.owed:
-            self.last_pass_ns = max(self.last_pass_ns, end_ns + SECOND_NS - self.interval_ns)
 
     def place(self, job: Job) -> Placement | None:
         """Place a job that would fit if no job were blocked."""

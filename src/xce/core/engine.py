@@ -205,8 +205,6 @@ class Core:
     def _change_state(self, event: JobStateChange) -> None:
         ledger = self.ledger
         job, state = ledger.jobs.get(event.job_id), event.state
-        if self.session.backfill.interval_ns and job is not None and job.phase == RUNNING:
-            self.session.backfill.put_off_pass(max(self.pickers.context.event_ns, self.now_ns))
         if state is PENDING:
             if job is not None and job.allocation is not None and job.phase == RUNNING:
                 ledger.restart_age(job)

@@ -31,6 +31,7 @@ from xce.core.outlook import Outlook
 from xce.core.placement import Placement
 from xce.core.rooms import Window
 from xce.core.spans import end_of
+from xce.text.units import SECOND_NS
 
 _QUEUE: Final = 0  # kinds of depth; 2 is a user in a queue
 _USER: Final = 1
@@ -74,6 +75,8 @@ class SlurmBackfiller(Backfiller):
         super().begin(now_ns)
         self._depth_left = 0
         self._none_left = not self.ledger.hosts.available
+        if self.last_pass_ns and not self.owed:  # what ends a quiet spell goes to a strict pass first
+            self.last_pass_ns = max(self.last_pass_ns, now_ns + SECOND_NS - self.interval_ns)
         self.owed = True
         if self.interval_ns and now_ns >= self.last_pass_ns + self.interval_ns:
             self.last_pass_ns, self.owed, self._depth_left = now_ns, False, self.terms.max_job_test
