@@ -70,6 +70,7 @@ def test_nobody_hears_of_a_change_before_its_commit_and_changes_share_one(gate, 
 
 def test_a_submission_its_dispatch_and_an_earlier_result_take_one_commit(stage, monkeypatch):
     monkeypatch.setattr(journal, "LINGER_S", 60)
+    monkeypatch.setattr(journal, "BURST_GAP_S", 0)
     worker, scheduler, client = stage.worker(), stage.scheduler(), stage.puppet()
     earlier = stage.run(scheduler, worker)
     stage.ready(scheduler)
@@ -81,6 +82,23 @@ def test_a_submission_its_dispatch_and_an_earlier_result_take_one_commit(stage, 
     scheduler.dispatch(scheduler.until(JobsPush).jobs[0].id)
     worker.expect(Acknowledge)
     worker.expect(Start)
+    assert stage.cluster.journal.commits - commits == 1
+
+
+def test_in_a_burst_no_submission_waits_for_its_dispatch_which_shares_the_commit_of_the_next(
+    stage, monkeypatch
+):
+    monkeypatch.setattr(journal, "LINGER_S", 60)
+    monkeypatch.setattr(journal, "BURST_GAP_S", 60)
+    worker, scheduler = stage.worker(), stage.scheduler()
+    stage.ready(scheduler)
+    job_id = stage.submit()
+    monkeypatch.setattr("xce.controller.submitting.DISPATCH_WAIT_S", 60)
+    commits = stage.cluster.journal.commits
+    scheduler.dispatch(scheduler.until(JobsPush).jobs[0].id)
+    wait_until(lambda: stage.cluster.jobs.by_id[job_id].run)
+    stage.submit()
+    assert worker.expect(Start).tasks[0].job_id == job_id
     assert stage.cluster.journal.commits - commits == 1
 
 

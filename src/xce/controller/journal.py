@@ -22,6 +22,7 @@ from xce.wire.messages import Launch
 
 LAUNCH_CACHE_BYTES: Final = 8 << 20
 LINGER_S: Final = 0.02
+BURST_GAP_S: Final = 0.002  # in which a program that submits in a loop sends its next job
 
 _Args = TypeVarTuple("_Args")
 _T = TypeVar("_T")
@@ -71,6 +72,7 @@ class Journal:
         self._launches: OrderedDict[int, bytes] = OrderedDict()
         self._launch_bytes = 0
         self._lingering = False
+        self._burst_until = 0.0
 
     def save_job(self, job: Job) -> None:
         self._group().jobs[job.id] = job
@@ -133,12 +135,20 @@ class Journal:
             self.hurry()
 
     def after_commit_with_launch(self, submission_id: int, action: Callable[[Launch], None]) -> None:
+        """The caller must wait for the commit."""
         group = self._group()
         if (data := self._launches.get(submission_id)) is not None:
             group.launches[submission_id] = data
         else:
             group.batch.wanted_launches.append(submission_id)
-        self.after_commit(lambda: action(_decode_launch(group.launches[submission_id])))
+        group.actions.append(lambda: action(_decode_launch(group.launches[submission_id])))
+
+    def expect_submission(self) -> None:
+        self._burst_until = self._loop.time() + BURST_GAP_S
+
+    def burst_left_s(self) -> float:
+        """Return for how much longer a submission is expected, whose commit a start could share."""
+        return max(self._burst_until - self._loop.time(), 0)
 
     async def committed(self, linger_s: float = 0) -> None:
         """Wait until all changes so far are durable. Raises what ended the term, if they never will be."""

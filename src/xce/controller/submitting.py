@@ -54,9 +54,12 @@ class Submitting:
         while key in self._under_way:  # the client has given up on another connection
             await self._under_way[key].wait()
         self._under_way[key] = asyncio.Event()
+        journal = self._cluster.journal
+        alone = not journal.burst_left_s()  # else its dispatch shares the commit of the next
         try:
             submission, job = await self._find(*key) or await self._add(peer, submit)
-            await self._cluster.journal.committed(DISPATCH_WAIT_S if self._may_start(submission) else 0)
+            await journal.committed(DISPATCH_WAIT_S if alone and self._may_start(submission) else 0)
+            journal.expect_submission()
         finally:
             self._under_way.pop(key).set()
         obstacle = await self._cluster.feed.obstacle(job.spec(submission))

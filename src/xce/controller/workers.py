@@ -152,7 +152,7 @@ class Workers:
                     room -= self._send_starts(link, host.unsent.pop(next(iter(host.unsent))))
                 if not host.unsent:
                     host.has_unsent.clear()
-                await self._cluster.journal.committed()
+                await self._cluster.journal.committed(self._cluster.journal.burst_left_s())
                 await link.drain()
 
     def _send_starts(self, link: Link, jobs: list[Job]) -> int:
