@@ -231,6 +231,8 @@ class Outlook:
         search = Mark()
         at = gained = slots = largest = base_ns = 0
         last, batch_ns, self.start_ns = _NOW, _FIRST_BATCH_NS, now_ns
+        group = self._by_group[gains[0].vacancy.group]
+        stays = group.stays
         while True:
             while gained < len(gains) and not (gain := gains[gained]).after(last):
                 gained += 1
@@ -244,8 +246,6 @@ class Outlook:
                 return placement
             if gained == len(gains) or gains[gained].end_ns > before_ns:
                 return None
-            group = self._by_group[gains[gained].vacancy.group]
-            stays = group.stays
             if not base_ns:
                 at = prospect.next_open(group, 0, 1)
                 first_ns = max(stays[at].end_ns, now_ns + 1) if at < len(stays) else now_ns

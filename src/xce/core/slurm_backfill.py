@@ -226,7 +226,7 @@ class SlurmBackfiller(Backfiller):
         end_ns = min(end_of(self.ledger.timeline.now_ns, job.plan_ns), NEVER - 1) if self._testing else -1
         among &= hosts.idle() if demand.exclusive else hosts.open()
         octets, small = among.to_bytes(len(rooms) // 8 + 1, "little"), demand.small
-        for at in range(len(octets) - 1, -1, -1):
+        for at in range(i64(len(octets) - 1), -1, -1):
             octet: i64 = octets[at]
             bit: i64 = at * 8 + 7
             while octet:

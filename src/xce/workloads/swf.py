@@ -42,7 +42,7 @@ def _fields_of(line: str) -> list[Any]:
     except ValueError:
         return line.split()
     for at, number in enumerate(numbers):
-        if isinstance(number, float) and at not in (5, 6, 9):  # CPU time and memory, which are not read
+        if not isinstance(number, int) and at not in (5, 6, 9):  # CPU time and memory are not read
             return line.split()
     return numbers
 
