@@ -2,8 +2,9 @@
 
 usage: python -m benchmarks.slurm_lab [SEEDS [FOLDER]]
 
-FOLDER holds runs such as `multifactor-1a` and `multifactor-1b`, which got the same commands. Seed 0 is a
-plain `xce simulate`. Each further one moves every run time by up to two seconds, as Slurm's do.
+FOLDER holds runs such as `multifactor-1a` and `multifactor-1b`, which got the same commands, and
+`multifactor-1-weights`, which got them on a changed site. Seed 0 is a plain `xce simulate`. Each further
+one moves every run time by up to two seconds, as Slurm's do.
 """
 
 import random
@@ -21,8 +22,6 @@ from benchmarks.harness import SHARED, SMALL, alternate, program, report
 from xce.analysis import load_workload, simulate
 from xce.text.terminal import format_table
 from xce.text.units import SECOND_NS
-
-WHAT_IFS = {"multifactor-1": "multifactor-1-weights", "outages-1": "outages-1-more-nodes"}
 
 
 def simulated_waits(run, real, seed, cluster=None):
@@ -45,10 +44,11 @@ def main(seeds="1" if SMALL else "4", folder=SHARED / "slurm" / "lab"):
     sites = defaultdict(list)
     for run in real:
         sites[re.sub(r"(?<=\d)[a-z]$|-[a-z]$", "", run.name)].append(run)
+    what_ifs = {after: before for before in sites for after in sites if after.startswith(f"{before}-")}
 
     rows, errors = [], []
     for site, runs in sites.items():
-        if site in WHAT_IFS.values() or (SMALL and rows):
+        if site in what_ifs or (SMALL and rows):
             continue
         own = fmean(
             score(real[one], waits_of(other, real[one]))["job_error"] for one, other in permutations(runs, 2)
@@ -71,12 +71,12 @@ def main(seeds="1" if SMALL else "4", folder=SHARED / "slurm" / "lab"):
     print(*format_table(["SITE", "RUNS", "SLURM", "XCE", "RATIO", "MEAN WAIT", "MATCHED"], rows), sep="\n")
 
     for site, (run, *_) in sites.items():
-        if site not in WHAT_IFS.values():
+        if site not in what_ifs:
             (took,) = alternate([program("xce"), "simulate", run])
             report(f"xce simulate {run.name}, whole process", f"{took:.2f} s", "under 0.5 s")
 
-    for before, after in WHAT_IFS.items():
-        if after in sites and not SMALL:
+    for after, before in what_ifs.items():
+        if not SMALL:
             run = sites[before][0]
             was, now = (
                 [fmean(job["wait"] for job in real[each].values()) for each in sites[name]]
