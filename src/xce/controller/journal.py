@@ -141,7 +141,7 @@ class Journal:
             group.launches[submission_id] = data
         else:
             group.batch.wanted_launches.append(submission_id)
-        group.actions.append(lambda: action(_decode_launch(group.launches[submission_id])))
+        self.after_commit(lambda: action(_decode_launch(group.launches[submission_id])), urgent=False)
 
     def expect_submission(self) -> None:
         self._burst_until = self._loop.time() + BURST_GAP_S
